@@ -1,0 +1,91 @@
+"""Eight floats at a time, for the CPU kernels.
+
+Left to itself, LLVM neither transposes in registers nor does well on rows this short. These intrinsics emit portable
+vector instructions, which it lowers to what the processor has (AVX, SSE or NEON). They check no bounds.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, models, register_model
+
+LANES = 8
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INDICES = ir.VectorType(ir.IntType(32), LANES)
+
+
+class _Vector(types.Type):
+    pass
+
+
+_VECTOR = _Vector("float32x8")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: _Vector) -> None:
+        super().__init__(manager, numba_type, _FLOATS)
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), _FLOATS.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """array[index : index + 8]"""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, array, *arguments), align=4)
+
+    return _VECTOR(array, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """array[index : index + 8] = vector"""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=4)
+
+    return types.none(array, types.intp, vector), emit
+
+
+@intrinsic
+def zeros(_: Any) -> Any:
+    return _VECTOR(), lambda *_: ir.Constant(_FLOATS, [0.0] * LANES)
+
+
+@intrinsic
+def add_scaled(_: Any, total: Any, factor: Any, vector: Any) -> Any:
+    """total + factor * vector"""
+
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        first = builder.insert_element(ir.Constant(_FLOATS, ir.Undefined), arguments[1], ir.IntType(32)(0))
+        factors = builder.shuffle_vector(first, first, ir.Constant(_INDICES, [0] * LANES))
+        return builder.fadd(arguments[0], builder.fmul(factors, arguments[2], flags=["contract"]), flags=["contract"])
+
+    return _VECTOR(total, types.float32, vector), emit
+
+
+@intrinsic
+def transpose_block(_: Any, source: Any, start: Any, stride: Any, target: Any, to: Any, target_stride: Any) -> Any:
+    """Copy the 8 x 8 block at source[start] to target[to], transposed."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def row(first_argument: int, number: int) -> Any:
+            array, offset, step = arguments[first_argument : first_argument + 3]
+            index = builder.add(offset, builder.mul(step, step.type(number)))
+            return _address(context, builder, signature.args[first_argument], array, index)
+
+        rows = [builder.load(row(0, number), align=4) for number in range(LANES)]
+        for bit in (1, 2, 4):  # exchange this bit of the row number with that of the lane number
+            kept = [lane - bit + LANES if lane & bit else lane for lane in range(LANES)]
+            masks = ir.Constant(_INDICES, kept), ir.Constant(_INDICES, [lane + bit for lane in kept])
+            rows = [builder.shuffle_vector(rows[n & ~bit], rows[n | bit], masks[bool(n & bit)]) for n in range(LANES)]
+        for number, vector in enumerate(rows):
+            builder.store(vector, row(3, number), align=4)
+
+    return types.none(source, types.intp, types.intp, target, types.intp, types.intp), emit
