@@ -1,0 +1,14 @@
+from .errors import InputError as InputError
+from .geometry import Geometry as Geometry
+from .grid import Grid as Grid
+from .io.image_folder import save_scan as save_scan
+from .io.scans import load_scan as load_scan
+from .io.volumes import load_volume as load_volume
+from .io.volumes import save_volume as save_volume
+from .projector import Projector as Projector
+from .reconstruction import reconstruct as reconstruct
+from .scan import Scan as Scan
+from .simulation import as_attenuation as as_attenuation
+from .simulation import simulate as simulate
+from .training.run import train as train
+from .volume import Volume as Volume

@@ -1,0 +1,3 @@
+from diffnaf.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Methods with nothing learned: FDK, SART and total variation."""

@@ -1,0 +1,128 @@
+"""Feldkamp, Davis and Kress's filtered backprojection, for circular scans."""
+
+import logging
+
+import numpy as np
+import torch
+from scipy.ndimage import distance_transform_edt
+from torch import Tensor
+
+from diffnaf.data_term import filter_rows, padded_length
+from diffnaf.errors import InputError
+from diffnaf.geometry import Floats, Geometry
+from diffnaf.grid import Grid
+from diffnaf.orbit import Orbit, fit_orbit
+from diffnaf.progress import steps
+from diffnaf.projector import Projector
+from diffnaf.scan import Images, Scan
+from diffnaf.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_MOST_TILT_DEGREES = 5.0
+_MOST_OFFSET = 0.1  # of the detector's width
+_WIDEST_GAP_OVER_NEXT = 2.0
+_VIEWS_PER_BATCH = 16
+
+
+def fdk(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
+    """Weigh, ramp-filter and backproject. Views may be unevenly spaced, in any order, on a full or a short arc."""
+    orbit = _require_circle(scan.geometry)
+    arc = _Arc(orbit.angles)
+    projector, volume = Projector(scan.geometry, grid), torch.zeros(grid.shape, device=settings.device)
+    margin = scan.geometry.detector_shape[1] // 4
+    ramp = _ramp(scan.geometry.detector_shape[1] + 2 * margin, settings.device)
+    for batch in steps(settings.progress, "FDK", -(-len(scan) // _VIEWS_PER_BATCH)):
+        views = slice(batch * _VIEWS_PER_BATCH, (batch + 1) * _VIEWS_PER_BATCH)
+        before, after = _weights(scan.geometry[views], orbit, arc, views, grid)
+        weighed = torch.from_numpy(_filled(scan[views]) * before).to(settings.device)
+        filtered = filter_rows(_faded(weighed, margin), ramp)[..., margin : margin + weighed.shape[-1]]
+        volume += projector[views].adjoint(filtered * torch.from_numpy(after).to(settings.device))
+    return volume
+
+
+class _Arc:
+    """The angle that each view stands for, and how views share the lines that two of them measure."""
+
+    def __init__(self, angles: Floats) -> None:
+        order = np.argsort(angles)
+        gaps = np.diff(angles[order], append=angles[order[0]] + 2 * np.pi)
+        widest = int(gaps.argmax())
+        order, gaps = np.roll(order, -widest - 1), np.roll(gaps, -widest - 1)
+        self.is_full = gaps[-1] < _WIDEST_GAP_OVER_NEXT * gaps[:-1].max() + 1e-3
+        if not self.is_full:
+            gaps[-1] = gaps[:-1].mean()
+        self.length, self._step = gaps.sum(), gaps.mean()
+        self.spans = ((gaps + np.roll(gaps, 1)) / 2)[order.argsort()]
+        self._positions = (gaps.cumsum() - gaps + gaps[-1] / 2)[order.argsort()]
+        if self.length < 0.95 * np.pi:
+            log.info("The arc is only %.0f degrees, so FDK will miss part of the object.", np.degrees(self.length))
+
+    def shares(self, views: slice, fan: Floats) -> Floats:
+        """Smooth weights that sum to 1 over a ray and its reverse, for [view, column] fan angles."""
+        if self.is_full:
+            return np.full_like(fan, 0.5)
+        position = self._positions[views, None]
+        own, reverse = self._taper(position), self._taper((position + np.pi + 2 * fan) % (2 * np.pi))
+        return own / (own + reverse)
+
+    def _taper(self, position: Floats) -> Floats:
+        width = max(np.radians(20), 2 * self._step)
+        return np.sin(np.pi / 2 * np.clip(np.minimum(position, self.length - position) / width, 0, 1)) ** 2
+
+
+def _require_circle(geometry: Geometry) -> Orbit:
+    def refuse(fault: str) -> InputError:
+        return InputError(f"FDK needs a circular scan, but {fault}. Use --method tv, or any other method.")
+
+    orbit = fit_orbit(geometry)
+    if orbit is None:
+        raise refuse("the sources are fewer than 3, or not on one circle")
+    if (
+        np.abs(geometry.column_step @ orbit.axis) > np.sin(np.radians(_MOST_TILT_DEGREES)) * geometry.pitch[:, 1]
+    ).any():
+        raise refuse(f"the detector's rows are more than {_MOST_TILT_DEGREES:g} degrees out of the circle's plane")
+    rows, columns, depth = geometry.locate([orbit.centre])
+    height, width = geometry.detector_shape
+    if (depth <= 0).any() or (np.abs(rows - (height - 1) / 2) > 2 * height).any():
+        raise refuse("the detector looks far out of the circle's plane")
+    if (np.abs(columns - (width - 1) / 2) > _MOST_OFFSET * width).any():
+        raise refuse("the axis is far from the detector's middle")
+    return orbit
+
+
+def _weights(geometry: Geometry, orbit: Orbit, arc: _Arc, views: slice, grid: Grid) -> tuple[Images, Images]:
+    """The factors on each pixel before and after the ramp filter."""
+    rows, columns = geometry.detector_shape
+    rays = geometry.rays(np.arange(rows)[:, None], np.arange(columns))
+    lengths, inward = np.linalg.norm(rays, axis=-1), orbit.centre - geometry.source
+    forward = np.einsum("vrci,vi->vrc", rays, inward)
+    aside = np.einsum("vci,vi->vc", rays[:, rows // 2], np.cross(orbit.axis, inward))
+    before = forward / lengths * arc.shares(views, np.arctan2(aside, forward[:, rows // 2]))[:, None]
+    # The adjoint gives a voxel its volume / (distance² * a pixel's solid angle), which holds FDK's 1 / depth².
+    scale = arc.spans[views] * geometry.pixel_area / (geometry.pitch[:, 1] * np.prod(grid.voxel))
+    after = scale[:, None, None] / lengths
+    return before.astype(np.float32), after.astype(np.float32)
+
+
+def _ramp(columns: int, device: torch.device) -> Tensor:
+    """Ram-Lak's response for unit pixels, from its kernel: sampling |f| instead would shift the volume's mean."""
+    length = padded_length(columns)
+    lag = torch.fft.fftfreq(length, 1 / length, dtype=torch.float64).round()
+    kernel = torch.where(lag % 2 == 1, -1 / (torch.pi * lag) ** 2, (lag == 0) / 4)
+    return torch.fft.rfft(kernel).real.float().to(device)
+
+
+def _faded(images: Tensor, margin: int) -> Tensor:
+    """Rows that run on and fade out, since an object cut off by the detector's edge would leave a bright rim."""
+    fade = torch.linspace(0, torch.pi / 2, margin, device=images.device).sin() ** 2
+    return torch.cat([images[..., :1] * fade, images, images[..., -1:] * fade.flip(0)], -1)
+
+
+def _filled(scan: Scan) -> Images:
+    """The line integrals, with each masked pixel taking its nearest usable neighbour's."""
+    images = scan.line_integrals.copy()
+    for image, masked in zip(images, scan.weights == 0, strict=True):
+        if masked.any() and not masked.all():
+            image[:] = image[tuple(distance_transform_edt(masked, return_distances=False, return_indices=True))]
+    return images

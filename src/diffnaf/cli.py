@@ -1,0 +1,161 @@
+"""The command: a thin layer over the public API."""
+
+import logging
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+import diffnaf
+from diffnaf.errors import InputError
+from diffnaf.terminal import reporting
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: the best at hand.")]
+Seed = Annotated[int, Option(min=0, help="Seed of all random choices.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"diffnaf {version('diffnaf')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    """Reconstruct a CT volume from very few cone-beam views."""
+
+
+@app.command()
+def reconstruct(
+    scan: Annotated[Path, Argument(help="A folder with vectors.txt or meta_data.json, or a NAF .pickle.")],
+    output: Annotated[Path, Option("--output", "-o", help="The volume to write: .nii.gz, .nii or .npy.")],
+    method: Annotated[str | None, Option(help="diff-naf (default), naf, tv, sart or fdk.")] = None,
+    views: Annotated[int | None, Option(help="Take this many evenly spread views, starting with the first.")] = None,
+    size: Annotated[int | None, Option(help="Voxels along the longest side.")] = None,
+    voxel: Annotated[float | None, Option(help="Side of a voxel in mm.")] = None,
+    iterations: Annotated[
+        int | None, Option(help="Sweeps of sart, steps of tv or naf, or steps in each round of diff-naf (paper: 1500).")
+    ] = None,
+    rounds: Annotated[int | None, Option(help="Rounds of refinement in diff-naf. Default: 3.")] = None,
+    weights: Annotated[Path | None, Option(help="A refiner from diffnaf train, in place of the shipped one.")] = None,
+    values: Annotated[
+        Literal["intensity", "transmission", "line-integral"] | None,
+        Option(help="What the images hold. Default: tell from the data."),
+    ] = None,
+    device: Device = None,
+    seed: Seed = 0,
+) -> None:
+    """Reconstruct a scan into a volume of attenuation in 1/mm."""
+    from diffnaf.io.volumes import check_volume_path
+
+    check_volume_path(output)
+    with reporting() as progress:
+        volume = diffnaf.reconstruct(
+            diffnaf.load_scan(scan, views, values=values),
+            method,
+            size=size,
+            voxel=voxel,
+            iterations=iterations,
+            rounds=rounds,
+            weights=weights,
+            device=device,
+            seed=seed,
+            progress=progress,
+        )
+    diffnaf.save_volume(volume, output)
+    print(f"Wrote {output}")
+
+
+@app.command()
+def simulate(
+    volume: Annotated[
+        str, Argument(help="NIfTI, TIFF stack, .npy, a folder of DICOM or TIFF slices, or a phantom: head or solids.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The new scan folder.")],
+    views: Annotated[int, Option(help="Number of views.")] = 20,
+    arc: Annotated[float, Option(help="Degrees that the views are spread over.")] = 360.0,
+    dose: Annotated[float, Option(help="Photons in a pixel that sees only air; 0 for no noise.")] = 1e5,
+    voxel: Annotated[float | None, Option(help="Side of a file's voxels in mm. Default: its own, or 1.")] = None,
+    device: Device = None,
+    seed: Seed = 0,
+) -> None:
+    """Simulate a circular scan of a volume."""
+    from diffnaf.io.image_folder import check_new_folder
+    from diffnaf.phantoms import PHANTOMS
+
+    check_new_folder(output)
+    with reporting():
+        if volume in PHANTOMS:
+            subject = PHANTOMS[volume](256, seed)
+        else:
+            subject = diffnaf.as_attenuation(diffnaf.load_volume(volume, voxel))
+        scan = diffnaf.simulate(subject, views=views, arc=arc, photons=dose or None, device=device, seed=seed)
+    diffnaf.save_scan(scan, output)
+    print(f"Wrote {len(scan)} views of {' x '.join(map(str, scan.geometry.detector_shape))} pixels to {output}")
+
+
+@app.command()
+def train(
+    volumes: Annotated[Path, Argument(help="A folder with a volume file, or a subfolder of slices, for each subject.")],
+    output: Annotated[Path, Option("--output", "-o", help="The .safetensors file to write.")],
+    steps: Annotated[int, Option(help="Training steps.")] = 8000,
+    scans: Annotated[int, Option(help="Scans to simulate and fit.")] = 80,
+    size: Annotated[int, Option(help="Most voxels across a simulated scan.")] = 128,
+    iterations: Annotated[int | None, Option(help="Steps of each scan's fit. Default: as in reconstruct.")] = None,
+    validate: Annotated[
+        list[str] | None, Option(help="A subject to set aside; may be repeated. Default: one in five.")
+    ] = None,
+    credit: Annotated[str, Option(help="Credit for the data, stored in the weights.")] = "",
+    device: Device = None,
+    seed: Seed = 0,
+) -> None:
+    """Train diff-naf's refiner. The same command resumes a run that was stopped."""
+    with reporting() as progress:
+        gain = diffnaf.train(
+            volumes,
+            output,
+            steps=steps,
+            scans=scans,
+            size=size,
+            iterations=iterations,
+            validate=validate or (),
+            credit=credit,
+            device=device,
+            seed=seed,
+            progress=progress,
+        )
+    print(f"Wrote {output}: {gain:+.2f} dB on validation views")
+
+
+@app.command()
+def demo(
+    output: Annotated[Path, Option("--output", "-o", help="The PNG picture to write.")] = Path("diffnaf-demo.png"),
+    views: Annotated[int, Option(help="Number of views.")] = 20,
+    size: Annotated[int, Option(min=16, max=256, help="Voxels along a side.")] = 64,
+    device: Device = None,
+) -> None:
+    """Simulate a phantom, and compare the default method with FDK and SART on it."""
+    from diffnaf.demo import run_demo
+
+    with reporting() as progress:
+        scores = run_demo(output, size, views, device, progress)
+    for method, psnr in scores.items():
+        print(f"{method:10}{psnr:6.2f} dB PSNR")
+    print(f"Wrote {output}")
+
+
+def main() -> None:
+    logging.getLogger().addHandler(logging.NullHandler())  # a format library's complaints would repeat our error
+    try:
+        app(prog_name="diffnaf")
+    except InputError as error:
+        sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: The machine ran out of memory. Use a smaller --size or fewer --views.")

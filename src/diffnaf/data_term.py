@@ -1,0 +1,82 @@
+"""How far a volume is from explaining a scan, measured so that descent converges quickly."""
+
+import numpy as np
+import torch
+from scipy.fft import next_fast_len
+from torch import Tensor
+
+from diffnaf.errors import InputError
+from diffnaf.grid import Grid
+from diffnaf.projector import Projector
+from diffnaf.scan import Scan
+
+_POWER_STEPS = 8
+_ROUGH_STEPS = 5
+
+
+def filter_rows(images: Tensor, response: Tensor) -> Tensor:
+    """Convolve along the last axis, padded with zeros, given the kernel's `rfft` at an even length."""
+    length = 2 * (len(response) - 1)
+    return torch.fft.irfft(torch.fft.rfft(images, length) * response, length)[..., : images.shape[-1]]
+
+
+def padded_length(columns: int) -> int:
+    """An even FFT length at which a convolution does not wrap round."""
+    return 2 * next_fast_len(columns, real=True)
+
+
+class DataTerm:
+    """Half of r' P r, for the residual r = A x - b.
+
+    Views overlap at low frequencies, which then dominate a plain sum of squares and stall descent. P applies the
+    pixel weights and a ramp f / sqrt(f² + corner²) along the rows, which levels off where views stop overlapping.
+    It is scaled so that A' P A has norm 1: a gradient is then a volume, in 1/mm, whatever the geometry.
+    """
+
+    def __init__(self, scan: Scan, grid: Grid, device: torch.device) -> None:
+        self.projector = Projector(scan.geometry, grid)
+        self.measured = torch.from_numpy(scan.line_integrals).to(device)
+        self._root_weights = torch.from_numpy(scan.weights).to(device).sqrt()
+        columns = scan.geometry.detector_shape[1]
+        width = min(np.median(grid.extent) / scan.geometry.pitch_at(grid.centre)[1], columns)
+        frequency = torch.fft.rfftfreq(padded_length(columns), device=device)
+        self._response = frequency / (frequency**2 + (len(scan) / (np.pi * width)) ** 2).sqrt()
+        self._response /= self._norm()
+
+    def __len__(self) -> int:
+        return len(self.measured)
+
+    def weigh(self, residual: Tensor, views: slice = slice(None)) -> Tensor:
+        """P r."""
+        return self._root_weights[views] * filter_rows(self._root_weights[views] * residual, self._response)
+
+    def residual(self, volume: Tensor) -> Tensor:
+        return self.projector(volume) - self.measured
+
+    def value(self, volume: Tensor) -> float:
+        residual = self.residual(volume)
+        return float((residual * self.weigh(residual)).sum()) / 2
+
+    def gradient(self, volume: Tensor, views: slice = slice(None)) -> Tensor:
+        """The gradient at a volume, or its estimate from some of the views."""
+        projector = self.projector[views]
+        weighed = self.weigh(projector(volume) - self.measured[views], views)
+        return projector.adjoint(weighed * (len(self) / len(weighed)))
+
+    def typical_attenuation(self) -> float:
+        """The attenuation that most of the object's mass has, from a rough fit. It is the solvers' unit."""
+        volume = self.measured.new_zeros(self.projector.grid.shape)
+        for _ in range(_ROUGH_STEPS):
+            volume = (volume - self.gradient(volume)).clamp_(min=0)
+        mass = float(volume.sum())
+        return float((volume * (volume / mass)).sum()) if mass else 0.0
+
+    def _norm(self) -> float:
+        noise = torch.randn(self.projector.grid.shape, generator=torch.Generator().manual_seed(0))
+        volume, norm = noise.to(self.measured.device), 1.0
+        for _ in range(_POWER_STEPS):
+            volume = self.projector.adjoint(self.weigh(self.projector(volume / volume.norm())))
+            norm = float(volume.double().norm())
+            if not norm > 0:
+                raise InputError("No usable ray crosses the volume. Check the scan's geometry and its unit of length.")
+        return norm

@@ -1,0 +1,1 @@
+"""Residual diffusion: the process, its network and its weights. Nothing here knows of CT."""

@@ -1,0 +1,42 @@
+"""A plain residual U-Net for images or volumes. It has no normalisation, so any size or tile gives the same answer."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, pad, silu
+
+CONVOLUTIONS: dict[int, type[nn.Conv2d | nn.Conv3d]] = {2: nn.Conv2d, 3: nn.Conv3d}
+
+
+class _Block(nn.Module):
+    def __init__(self, dimensions: int, width: int) -> None:
+        super().__init__()
+        self.first, self.second = (CONVOLUTIONS[dimensions](width, width, 3, padding=1) for _ in range(2))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.second(silu(self.first(features)))
+
+
+class UNet(nn.Module):
+    """[batch, inputs, ...] to [batch, widths[0], ...], with a level of half the resolution for each further width."""
+
+    def __init__(self, dimensions: int, inputs: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        convolution = CONVOLUTIONS[dimensions]
+        self.entry = convolution(inputs, widths[0], 3, padding=1)
+        self.encoders = nn.ModuleList(_Block(dimensions, width) for width in widths)
+        self.downs = nn.ModuleList(convolution(fine, coarse, 2, stride=2) for fine, coarse in pairwise(widths))
+        self.ups = nn.ModuleList(convolution(coarse, fine, 1) for fine, coarse in pairwise(widths))
+        self.decoders = nn.ModuleList(_Block(dimensions, width) for width in widths[:-1])
+
+    def forward(self, images: Tensor) -> Tensor:
+        sizes = images.shape[2:]
+        margins = [end for size in reversed(sizes) for end in (0, -size % 2 ** len(self.downs))]
+        features, skips = self.encoders[0](self.entry(pad(images, margins, mode="replicate"))), []
+        for level, down in enumerate(self.downs):
+            skips.append(features)
+            features = self.encoders[level + 1](down(features))
+        for level in reversed(range(len(skips))):
+            features = self.decoders[level](skips[level] + interpolate(self.ups[level](features), scale_factor=2))
+        return features[(..., *map(slice, sizes))]

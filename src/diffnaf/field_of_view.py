@@ -1,0 +1,108 @@
+"""Which grid to reconstruct on, and how far beyond it the object reaches."""
+
+import numpy as np
+from scipy.ndimage import uniform_filter
+
+from diffnaf.errors import InputError
+from diffnaf.geometry import Floats, Geometry
+from diffnaf.grid import Grid
+from diffnaf.orbit import fit_orbit
+from diffnaf.scan import Scan
+
+_LARGEST_DEFAULT_SIZE = 128
+_SMALLEST_DEFAULT_SIZE = 64
+_VOXELS_PER_VIEW = 8
+_MOST_VIEWS_SAMPLED = 48
+_SAMPLES_ACROSS = 33
+_SEEN_BY = 0.9  # of the views that see the best seen point
+_ATTENUATING = 0.1  # of the scan's large line integrals
+_BEYOND_THE_EDGE = 1.2
+
+
+def choose_grid(scan: Scan, size: int | None = None, voxel: float | None = None) -> Grid:
+    """The scan's declared grid or else its field of view, with `size` voxels along the longest side, of `voxel` mm."""
+    if size is not None and size < 1:
+        raise InputError(f"--size must be 1 or more, not {size}.")
+    if voxel is not None and not 0 < voxel < np.inf:
+        raise InputError(f"--voxel must be a length above 0 mm, not {voxel}.")
+    box = scan.grid or field_of_view(scan.geometry)
+    if size is not None:
+        sized = box.with_size(size)
+        return Grid(sized.shape, voxel or sized.voxel, sized.centre)
+    if voxel is not None:
+        return box.with_voxel(voxel)
+    if scan.grid is not None:
+        return scan.grid
+    supported = np.clip(_VOXELS_PER_VIEW * len(scan), _SMALLEST_DEFAULT_SIZE, _LARGEST_DEFAULT_SIZE)
+    return box.with_voxel(max(box.extent.max() / supported, scan.geometry.pitch_at(box.centre).min()))
+
+
+def field_of_view(geometry: Geometry) -> Grid:
+    """The box around the points that nearly all views see, as a grid of one voxel."""
+    geometry = geometry[:: -(-len(geometry) // _MOST_VIEWS_SAMPLED)]
+    centre, nearest = _meeting_point(geometry)
+    if (geometry.locate([centre])[2] <= 0).mean() > 0.5:
+        raise InputError("The views look away from one another. Give each view's source before its detector centre.")
+    width = np.max(geometry.pitch_at(centre) * geometry.detector_shape)
+    box = Grid(_SAMPLES_ACROSS, (2 * width + np.ptp(nearest, axis=0)) / _SAMPLES_ACROSS, centre)
+    for margin in (2, 1, 1):  # each pass samples more finely, about what the last one found
+        points = np.stack(np.meshgrid(*box.axes()), -1).reshape(-1, 3)
+        counts = _sees(geometry, points, centre).sum(0)
+        if counts.max() < min(2, len(geometry)):
+            raise InputError("No two views see the same point. Check the scan's vectors, and that they share one unit.")
+        seen = points[counts >= _SEEN_BY * counts.max()]
+        low, high = seen.min(0), seen.max(0)
+        box = Grid(_SAMPLES_ACROSS, (high - low + margin * np.array(box.voxel)) / _SAMPLES_ACROSS, (low + high) / 2)
+    return box.with_shape((1, 1, 1))
+
+
+def margin_for_object(scan: Scan, grid: Grid) -> Floats:
+    """The voxels to add at both ends of each axis, so that a fit has somewhere to put what lies outside the grid.
+
+    The evidence is attenuation on rays that miss the grid, or on the detector's edge.
+    """
+    scan = scan[:: -(-len(scan) // _MOST_VIEWS_SAMPLED)]
+    rows, columns = np.ix_(*(np.linspace(0, n - 1, _SAMPLES_ACROSS).astype(int) for n in scan.geometry.detector_shape))
+    values = uniform_filter(scan.line_integrals, (1, 3, 3))[:, rows, columns]
+
+    # From here on the grid spans -1 to 1 on each axis.
+    rays = scan.geometry.rays(rows, columns) / grid.extent
+    source = ((scan.geometry.source - grid.centre) / (grid.extent / 2))[:, None, None]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        crossings = np.stack([(side - source) / rays for side in (-1.1, 1.1)])
+    outside = crossings.min(0).max(-1) > crossings.max(0).min(-1)
+    outside[:, [0, -1]] = outside[:, :, [0, -1]] = True
+    nearest = np.abs(_nearest_to_origin(source, rays))[outside & (values > _ATTENUATING * np.percentile(values, 99))]
+
+    reach = np.ones(3)
+    for axis in range(3):
+        offsets = nearest[nearest.argmax(1) == axis, axis]
+        if len(offsets) > len(scan):  # more than noise or a stray pixel would give
+            reach[axis] = max(_BEYOND_THE_EDGE * np.percentile(offsets, 95), 1)
+    return np.ceil((reach - 1) * grid.shape / 2)
+
+
+def _meeting_point(geometry: Geometry) -> tuple[Floats, Floats]:
+    """The point nearest to all central rays, and each ray's point nearest to it."""
+    rays = geometry.centre - geometry.source
+    directions = rays / np.linalg.norm(rays, axis=1, keepdims=True)
+    # The faint pull towards the rays' midpoints settles the case of parallel rays.
+    across = (1 + 1e-6) * np.eye(3) - directions[:, :, None] * directions[:, None]
+    centre = np.linalg.solve(across.sum(0), np.einsum("vij,vj->i", across, geometry.source + rays / 2))
+    return centre, centre + _nearest_to_origin(geometry.source - centre, rays)
+
+
+def _nearest_to_origin(starts: Floats, rays: Floats) -> Floats:
+    return starts - rays * ((starts * rays).sum(-1) / (rays * rays).sum(-1))[..., None]
+
+
+def _sees(geometry: Geometry, points: Floats, centre: Floats) -> np.ndarray:
+    """[views, points]"""
+    rows, columns, depth = geometry.locate(points)
+    height, width = geometry.detector_shape
+    middle = np.full((len(geometry), 1), (width - 1) / 2)
+    if (orbit := fit_orbit(geometry)) is not None:
+        middle = geometry.locate([orbit.centre])[1]  # what an offset detector misses, the opposite view sees
+    deepest = np.where(geometry.locate([centre])[2] < 0.95, 1, 2)  # a virtual detector stands inside the object
+    across = np.abs(columns - middle) < width / 2 + np.abs(middle - (width - 1) / 2)
+    return across & (np.abs(rows - (height - 1) / 2) < height / 2) & (depth > 0) & (depth < deepest)

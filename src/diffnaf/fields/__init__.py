@@ -1,0 +1,1 @@
+"""Neural fields of attenuation, and the loop that fits them to views."""

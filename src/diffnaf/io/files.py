@@ -1,0 +1,72 @@
+"""What all readers and writers share: errors that name the file, numbered files, and atomic writing."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from natsort import natsorted, ns
+
+from diffnaf.errors import InputError
+
+
+@contextmanager
+def reading(path: Path, cure: str = "Restore or export it again.") -> Iterator[None]:
+    """Turn whatever a format's library raises on a bad file into an error that names the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except KeyError as error:
+        raise InputError(f"{path} has no entry {error}. {cure}") from error
+    except Exception as error:
+        reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error) or type(error).__name__
+        raise InputError(f"Cannot read {path}: {reason.splitlines()[0].rstrip('.')}. {cure}") from error
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Say which file a refused value came from."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def files_in(folder: Path, suffixes: tuple[str, ...] = ("",)) -> list[Path]:
+    """A folder's visible files with these endings, in any letter case, with 2 before 10."""
+    with reading(folder, "Give a folder that exists and can be read."):
+        found = [p for p in folder.iterdir() if p.name.lower().endswith(suffixes) and p.name[0] != "." and p.is_file()]
+    return natsorted(found, key=lambda path: path.name, alg=ns.IGNORECASE)
+
+
+def child(folder: Path, name: str) -> Path | None:
+    """The entry of this name in any letter case."""
+    with reading(folder, "Give a folder that exists and can be read."):
+        return max((path for path in folder.iterdir() if path.name.lower() == name), default=None)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft's path, which takes the place of `path` only if the block succeeds."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".diffnaf-", dir=path.parent) as folder:
+            draft = Path(folder) / path.name
+            yield draft
+            if draft.is_file():
+                with draft.open("r+b") as file:
+                    os.fsync(file.fileno())
+            draft.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error
+
+
+def check_writable(path: Path) -> None:
+    """Fail now, rather than after the work, if no file can be written here."""
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write {path}: {folder} is not a writable folder. Choose another place.")

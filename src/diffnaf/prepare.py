@@ -1,0 +1,50 @@
+"""Fit a scan's images to the grid and to the methods that will use them."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
+
+from diffnaf.geometry import Floats, Geometry
+from diffnaf.grid import Grid
+from diffnaf.scan import Scan
+
+_WIDEST_PIXEL_IN_VOXELS = 0.8
+_PROJECTOR_BLUR_IN_VOXELS = 0.4
+
+
+def upright(scan: Scan) -> Scan:
+    """The scan with its rows along the source's travel, which is the way that ramp filters run."""
+    geometry = scan.geometry
+    travel = np.diff(geometry.source, axis=0, append=geometry.source[:1])
+    across_rows, along_rows = (np.abs(_unit_steps(geometry) @ travel[..., None])).sum((0, 2))
+    return scan.transposed() if across_rows > along_rows else scan
+
+
+def bin_to_grid(scan: Scan, grid: Grid) -> Scan:
+    """Merge pixels that are much finer than the voxels."""
+    factors = np.clip(_WIDEST_PIXEL_IN_VOXELS * pixels_per_voxel(scan.geometry, grid), 1, scan.geometry.detector_shape)
+    rows, columns = (factors + 1e-6).astype(int).tolist()
+    return scan if rows == columns == 1 else scan.binned((rows, columns))
+
+
+def match_to_grid(scan: Scan, grid: Grid) -> Scan:
+    """Bin the views, and blur them as much as projecting from this grid blurs an object.
+
+    A fit to sharper views has to undo that blur, and amplifies noise and aliasing in the attempt.
+    """
+    scan = bin_to_grid(scan, grid)
+    sigma = (0, *(_PROJECTOR_BLUR_IN_VOXELS * pixels_per_voxel(scan.geometry, grid)))
+    coverage = gaussian_filter(scan.weights, sigma)
+    blurred = gaussian_filter(scan.line_integrals * scan.weights, sigma) / np.where(coverage > 0, coverage, 1)
+    return Scan(scan.geometry, blurred, scan.weights, scan.grid)
+
+
+def pixels_per_voxel(geometry: Geometry, grid: Grid) -> Floats:
+    """The rows and the columns that a voxel at the grid's centre spans."""
+    voxel = np.linalg.norm(_unit_steps(geometry) * grid.voxel, axis=2).min(0)
+    return voxel / geometry.pitch_at(grid.centre)
+
+
+def _unit_steps(geometry: Geometry) -> NDArray[np.float64]:
+    """[views, row step or column step, 3]"""
+    return np.stack([geometry.row_step, geometry.column_step], 1) / geometry.pitch[..., None]

@@ -1,0 +1,36 @@
+"""Diffusion-driven reuse projection refinement: rendered views in, pseudo-labels out."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from diffnaf.diffusion.network import DualBranch
+from diffnaf.diffusion.weights import load_weights
+from diffnaf.errors import InputError
+from diffnaf.progress import Progress, silent, steps
+from diffnaf.refine.drat import Drat
+
+SHIPPED_WEIGHTS = Path(__file__).with_name("drpr.safetensors")
+SAMPLING_STEPS = 3
+
+
+def load_refiner(path: Path | None, device: torch.device) -> DualBranch:
+    network, _ = load_weights(path or SHIPPED_WEIGHTS)
+    if network.architecture.dimensions != 2:
+        raise InputError(f"{path} does not refine views. Give weights made by diffnaf train.")
+    return network.to(device)
+
+
+@torch.no_grad()
+def refine_views(
+    network: DualBranch, rendered: Tensor, generator: torch.Generator, progress: Progress = silent, stage: str = ""
+) -> Tensor:
+    """[view, row, column] line integrals, as the network expects the true ones to be."""
+    drat = Drat(rendered)
+    images = drat.apply(rendered)[:, None, None]
+    refined = [
+        network.process.sample(network, images[view], SAMPLING_STEPS, generator)[0, 0]
+        for view in steps(progress, stage, len(images))
+    ]
+    return drat.invert(torch.stack(refined))

@@ -1,0 +1,1 @@
+"""Train the projection refiner on a user's volumes."""
