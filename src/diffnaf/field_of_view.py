@@ -39,14 +39,14 @@ def choose_grid(scan: Scan, size: int | None = None, voxel: float | None = None)
 
 def field_of_view(geometry: Geometry) -> Grid:
     """The box around the points that nearly all views see, as a grid of one voxel."""
-    geometry = geometry[:: -(-len(geometry) // _MOST_VIEWS_SAMPLED)]
+    geometry = geometry[_sampled(len(geometry))]
     centre, nearest = _meeting_point(geometry)
     if (geometry.locate([centre])[2] <= 0).mean() > 0.5:
         raise InputError("The views look away from one another. Give each view's source before its detector centre.")
     width = np.max(geometry.pitch_at(centre) * geometry.detector_shape)
     box = Grid(_SAMPLES_ACROSS, (2 * width + np.ptp(nearest, axis=0)) / _SAMPLES_ACROSS, centre)
     for margin in (2, 1, 1):  # each pass samples more finely, about what the last one found
-        points = np.stack(np.meshgrid(*box.axes()), -1).reshape(-1, 3)
+        points = _points(box)
         counts = _sees(geometry, points, centre).sum(0)
         if counts.max() < min(2, len(geometry)):
             raise InputError("No two views see the same point. Check the scan's vectors, and that they share one unit.")
@@ -56,12 +56,19 @@ def field_of_view(geometry: Geometry) -> Grid:
     return box.with_shape((1, 1, 1))
 
 
+def require_seen(geometry: Geometry, grid: Grid) -> None:
+    """Refuse a grid that lies outside every view, which could only come out empty."""
+    geometry = geometry[_sampled(len(geometry))]
+    if not _sees(geometry, _points(grid.with_shape((_SAMPLES_ACROSS,) * 3)), np.array(grid.centre)).any():
+        raise InputError(f"No view sees the grid of {grid} about {grid.centre}. Check the scan's geometry and units.")
+
+
 def margin_for_object(scan: Scan, grid: Grid) -> Floats:
     """The voxels to add at both ends of each axis, so that a fit has somewhere to put what lies outside the grid.
 
     The evidence is attenuation on rays that miss the grid, or on the detector's edge.
     """
-    scan = scan[:: -(-len(scan) // _MOST_VIEWS_SAMPLED)]
+    scan = scan[_sampled(len(scan))]
     rows, columns = np.ix_(*(np.linspace(0, n - 1, _SAMPLES_ACROSS).astype(int) for n in scan.geometry.detector_shape))
     values = uniform_filter(scan.line_integrals, (1, 3, 3))[:, rows, columns]
 
@@ -78,8 +85,16 @@ def margin_for_object(scan: Scan, grid: Grid) -> Floats:
     for axis in range(3):
         offsets = nearest[nearest.argmax(1) == axis, axis]
         if len(offsets) > len(scan):  # more than noise or a stray pixel would give
-            reach[axis] = max(_BEYOND_THE_EDGE * np.percentile(offsets, 95), 1)
+            reach[axis] = max(_BEYOND_THE_EDGE * np.percentile(offsets, 99), 1)
     return np.ceil((reach - 1) * grid.shape / 2)
+
+
+def _sampled(views: int) -> slice:
+    return slice(None, None, -(-views // _MOST_VIEWS_SAMPLED))
+
+
+def _points(grid: Grid) -> Floats:
+    return np.stack(np.meshgrid(*grid.axes()), -1).reshape(-1, 3)
 
 
 def _meeting_point(geometry: Geometry) -> tuple[Floats, Floats]:

@@ -35,7 +35,7 @@ class Geometry:
         self._check()
 
     def _check(self) -> None:
-        def require(holds: NDArray[np.bool_], fault: str) -> None:
+        def require(holds: NDArray[np.bool_] | np.bool_, fault: str) -> None:
             if not holds.all():
                 raise InputError(f"Impossible geometry in view {np.argmin(holds)}: {fault}. Correct its vectors.")
 
@@ -131,7 +131,7 @@ class Geometry:
 
     def pitch_at(self, point: ArrayLike) -> Floats:
         """The median distance between rows and between columns, where the rays pass a point."""
-        return np.median(self.pitch * np.abs(self.locate([point])[2]), axis=0)
+        return np.median(self.pitch * np.abs(self.locate(np.reshape(point, (1, 3)))[2]), axis=0)
 
     def resampled(self, detector_shape: tuple[int, int]) -> Self:
         """The same panels, cut into other pixels."""

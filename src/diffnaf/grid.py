@@ -24,9 +24,9 @@ class Grid:
     def __init__(self, shape: ArrayLike, voxel: ArrayLike = 1.0, centre: ArrayLike = 0.0) -> None:
         counts, sides, middle = _triple(shape, "shape"), _triple(voxel, "voxel"), _triple(centre, "centre")
         if (counts < 1).any() or (counts % 1).any():
-            raise InputError(f"A grid's shape must be whole numbers of 1 or more, not {shape}.")
+            raise InputError(f"A grid's shape must be whole numbers of 1 or more, not {counts.tolist()}.")
         if (sides <= 0).any():
-            raise InputError(f"A voxel's size must be above 0 mm, not {voxel}.")
+            raise InputError(f"A voxel's size must be above 0 mm, not {sides.tolist()}.")
         object.__setattr__(self, "shape", tuple(int(count) for count in counts))
         object.__setattr__(self, "voxel", tuple(sides.tolist()))
         object.__setattr__(self, "centre", tuple(middle.tolist()))
@@ -41,7 +41,7 @@ class Grid:
 
     @property
     def extent(self) -> NDArray[np.float64]:
-        return np.multiply(self.shape, self.voxel)
+        return np.array(self.shape, float) * self.voxel
 
     @property
     def corner(self) -> NDArray[np.float64]:
@@ -73,11 +73,11 @@ class Grid:
 
     def padded(self, margin: ArrayLike) -> Self:
         """The same voxels with `margin` more at both ends of each axis."""
-        return type(self)(self.shape + 2 * np.asarray(margin), self.voxel, self.centre)
+        return type(self)(np.array(self.shape, float) + 2 * np.asarray(margin), self.voxel, self.centre)
 
 
 def _triple(value: ArrayLike, name: str) -> NDArray[np.float64]:
     numbers = np.asarray(value, float)
     if numbers.shape not in ((), (3,)) or not np.isfinite(numbers).all():
-        raise InputError(f"A grid's {name} must be one finite number or three, not {value}.")
+        raise InputError(f"A grid's {name} must be one finite number or three, not {numbers.tolist()}.")
     return np.broadcast_to(numbers, 3)

@@ -46,8 +46,8 @@ def guess_values(images: np.ndarray) -> Values | None:
         return "line-integral" if low == 0 else None
     level = (blocks - low) / (high - low)
     edges = level[:, 0], level[:, -1], level[:, :, 0], level[:, :, -1]
-    dim = any((edge < 0.15).mean() > 0.7 for edge in edges)
-    bright = any((edge > 0.85).mean() > 0.7 for edge in edges)
+    dim = any((edge < 0.15).mean() > 0.5 for edge in edges)
+    bright = any((edge > 0.75).mean() > 0.5 for edge in edges)
     if bright and not dim and low > -0.05 * high:
         return "intensity"
     # A broad plateau at the top could be air inside a collimator's shadow.

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import prod
 from os import PathLike
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from diffnaf.classical.sart import sart
 from diffnaf.classical.tv import tv
 from diffnaf.devices import choose_device, free_memory
 from diffnaf.errors import InputError
-from diffnaf.field_of_view import choose_grid, margin_for_object
+from diffnaf.field_of_view import choose_grid, margin_for_object, require_seen
 from diffnaf.fields.fit import naf
 from diffnaf.grid import Grid
 from diffnaf.memory import require_memory
@@ -78,6 +79,7 @@ def reconstruct(
 
     scan = upright(scan)
     grid = grid or choose_grid(scan, size, voxel)
+    require_seen(scan.geometry, grid)
     scan = bin_to_grid(scan, grid)
     margin = margin_for_object(scan, grid) if chosen.fits else np.zeros(3)
     working = grid.padded(margin)
@@ -94,9 +96,7 @@ def reconstruct(
 
 def _require_room(scan: Scan, grid: Grid, working: Grid, method: Method, device: torch.device) -> None:
     # A view's intermediate image has about four cells for each voxel of a slice.
-    pixels = len(scan) * (np.prod(scan.geometry.detector_shape, dtype=float) * _BYTES_PER_PIXEL)
-    cells = len(scan) * 16 * working.count ** (2 / 3)
-    needed = method.bytes_per_voxel * working.count + pixels + cells
-    require_memory(
-        needed, f"A volume of {grid}", "Use a smaller --size, a larger --voxel or fewer --views.", free_memory(device)
-    )
+    for_views = len(scan) * (_BYTES_PER_PIXEL * prod(scan.geometry.detector_shape) + 16 * working.count ** (2 / 3))
+    needed, available = method.bytes_per_voxel * working.count + for_views, free_memory(device)
+    fitting = int(0.9 * max(grid.shape) * (available / needed) ** (1 / 3))
+    require_memory(needed, f"A volume of {grid}", f"Use --size {fitting} or less, or fewer --views.", available)

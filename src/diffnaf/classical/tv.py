@@ -13,6 +13,7 @@ from diffnaf.prepare import match_to_grid
 from diffnaf.progress import steps
 from diffnaf.scan import Scan
 from diffnaf.settings import Settings
+from diffnaf.variation import add_adjoint, add_differences, shortened
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,8 @@ _WITHHELD_ONE_IN = 7
 _USUAL_WEIGHT = 0.005
 _TRIAL_RATIO = 2.5
 _MOST_TRIALS_EACH_WAY = 5
+# Views reward detail finer than a voxel, so they favour a weaker penalty than the volume does.
+_VOLUME_OVER_VIEW_OPTIMUM = 1.25
 
 
 class _PrimalDual:
@@ -33,29 +36,18 @@ class _PrimalDual:
         self.volume = data.measured.new_zeros(data.projector.grid.shape)
         self._misfit = torch.zeros_like(data.measured)
         self._flux = data.measured.new_zeros(3, *self.volume.shape)
-        self._stretch = [min(data.projector.grid.voxel) / side for side in data.projector.grid.voxel]
 
     def run(self, weight: float, iterations: Iterable[int]) -> None:
         # A weak penalty needs long steps to move what the views leave open.
         step = float(np.clip(10 * (_USUAL_WEIGHT / weight) ** 0.5, 1, 30))
-        dual_step, ahead = 0.6 / step, self.volume
+        # The data term's norm is 1, and the differences' squared norm is at most 12.
+        dual_step, grid, ahead = 0.6 / step, self.data.projector.grid, self.volume
         for _ in iterations:
             self._misfit.add_(self.data.weigh(self.data.residual(ahead)), alpha=dual_step).div_(1 + dual_step)
-            for flux, axis, stretch in self._fluxes():
-                flux.add_(ahead.diff(dim=axis), alpha=stretch * dual_step / 12)
-            scaled = self._flux / (weight * self._unit)
-            self._flux /= scaled.square_().sum(0).clamp_(min=1).sqrt_()
-            descent = self.data.projector.adjoint(self._misfit)
-            for flux, axis, stretch in self._fluxes():
-                descent.narrow(axis, 0, flux.shape[axis]).sub_(flux, alpha=stretch)
-                descent.narrow(axis, 1, flux.shape[axis]).add_(flux, alpha=stretch)
-            volume = descent.mul_(-step).add_(self.volume).clamp_(min=0)
+            shortened(add_differences(self._flux, ahead, grid, dual_step / 12), weight * self._unit)
+            gradient = add_adjoint(self.data.projector.adjoint(self._misfit), self._flux, grid)
+            volume = gradient.mul_(-step).add_(self.volume).clamp_(min=0)
             self.volume, ahead = volume, self.volume.lerp(volume, 2)
-
-    def _fluxes(self) -> Iterable[tuple[Tensor, int, float]]:
-        """For each axis, the dual of the differences along it, and their weight where voxels are not cubes."""
-        for axis, size in enumerate(self.volume.shape):
-            yield self._flux[axis].narrow(axis, 0, size - 1), axis, self._stretch[axis]
 
 
 def tv(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
@@ -101,4 +93,5 @@ def choose_weight(scan: Scan, grid: Grid, unit: float, settings: Settings) -> fl
                 return _USUAL_WEIGHT * _TRIAL_RATIO**best
     below, middle, above = (errors[best + offset] for offset in (-1, 0, 1))
     curvature = below - 2 * middle + above
-    return _USUAL_WEIGHT * _TRIAL_RATIO ** (best + ((below - above) / (2 * curvature) if curvature else 0))
+    bottom = best + ((below - above) / (2 * curvature) if curvature else 0)
+    return _VOLUME_OVER_VIEW_OPTIMUM * _USUAL_WEIGHT * _TRIAL_RATIO**bottom

@@ -1,7 +1,8 @@
 """Fit a field to views.
 
 The field is evaluated once a step, on the whole grid, and the projector takes the line integrals. That serves every
-ray of every view with about a hundredth of the queries that sampling along rays needs.
+ray of every view with about a hundredth of the queries that sampling along rays needs. The loss is the data term plus
+total variation, at the weight that `tv` would choose: a fit this quick has no other defence against streaks and noise.
 """
 
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from diffnaf.classical.tv import choose_weight
 from diffnaf.data_term import DataTerm
 from diffnaf.fields.naf import Naf
 from diffnaf.grid import Grid
@@ -18,11 +20,13 @@ from diffnaf.progress import steps
 from diffnaf.scan import Scan
 from diffnaf.seeding import seeded
 from diffnaf.settings import Settings
+from diffnaf.variation import smooth_gradient
 
 DEFAULT_STEPS = 100
-_COARSE_STEPS_PER_STEP = 2
 _WARM_UP_STEPS = 10
-_FEWEST_VIEWS_PER_STEP = 5
+_ADAM_BETAS = (0.8, 0.9)  # with a longer memory, the first steps' large gradients stall the rest
+_HUBER_KNEE = 0.01  # of the typical attenuation
+_FEWEST_VIEWS_PER_STEP = 16
 _MOST_STEPS_PER_PASS = 8
 
 
@@ -31,39 +35,43 @@ class FieldFit:
 
     def __init__(self, scan: Scan, grid: Grid, settings: Settings) -> None:
         self._grid, self._settings = grid, settings
-        self._steps = settings.iterations or DEFAULT_STEPS
         with seeded(settings.seed):
             self._field = Naf(grid.shape).to(settings.device)
-        self._optimiser = torch.optim.AdamW(self._field.parameter_groups(), betas=(0.9, 0.99), eps=1e-15, fused=True)
+        self._optimiser = torch.optim.Adam(self._field.parameter_groups(), betas=_ADAM_BETAS, eps=1e-15, fused=True)
         self._rates = [group["lr"] for group in self._optimiser.param_groups]
+
+        matched = match_to_grid(scan, grid)
+        self._measured = DataTerm(matched, grid, settings.device)
+        self._unit = self._measured.typical_attenuation()
+        self._smoothing = choose_weight(matched, grid, self._unit, settings) if self._unit else 0.0
 
         coarse_grid = grid.with_shape(np.ceil(np.divide(grid.shape, 2)))
         coarse = DataTerm(match_to_grid(scan, coarse_grid), coarse_grid, settings.device)
-        self._unit = coarse.typical_attenuation()
-        self._descend("Fitting the field coarsely", [(1.0, coarse)], _COARSE_STEPS_PER_STEP * self._steps)
-        self._measured = DataTerm(match_to_grid(scan, grid), grid, settings.device)
+        self._descend("Fitting the field coarsely", [(1.0, coarse)])
         self.refit("Fitting the field")
 
     def refit(self, stage: str, extra: Sequence[tuple[float, DataTerm]] = ()) -> None:
         """Go on fitting to the measured views, and to weighted extra terms."""
-        self._descend(stage, [(1.0, self._measured), *extra], self._steps)
+        self._descend(stage, [(1.0, self._measured), *extra])
 
     @torch.no_grad()
     def volume(self) -> Tensor:
         return self._field(self._grid.shape) * self._unit
 
-    def _descend(self, stage: str, terms: Sequence[tuple[float, DataTerm]], count: int) -> None:
+    def _descend(self, stage: str, terms: Sequence[tuple[float, DataTerm]]) -> None:
         if not self._unit:  # nothing attenuates
             return
-        grid = terms[0][1].projector.grid
+        grid, count = terms[0][1].projector.grid, self._settings.iterations or DEFAULT_STEPS
         for step in steps(self._settings.progress, stage, count):
             for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
                 group["lr"] = rate * min(1, (step + 1) / _WARM_UP_STEPS, 2 * (1 - step / count))
             self._optimiser.zero_grad()
             values = self._field(grid.shape)
+            gradient = smooth_gradient(values.detach(), grid, _HUBER_KNEE).mul_(self._smoothing)
             volume = values.detach() * self._unit
-            gradient = sum(weight * term.gradient(volume, _batch(len(term), step)) for weight, term in terms)
-            values.backward(gradient / (self._unit * grid.count))
+            for weight, term in terms:
+                gradient.add_(term.gradient(volume, _batch(len(term), step)), alpha=weight / self._unit)
+            values.backward(gradient.div_(grid.count))
             self._optimiser.step()
 
 

@@ -14,7 +14,6 @@ _FEATURES = 2
 _TABLE_SIZE = 2**19
 _HASH_MULTIPLIERS = (1, 19349663, 83492791)
 _COARSEST_CELLS = 8
-_FINEST_CELLS_PER_VOXEL = 0.7
 _HIDDEN_WIDTHS = (16, 16)
 _POINTS_PER_CPU_BATCH = 32768  # keeps the activations in cache
 
@@ -35,6 +34,8 @@ class HashLevel(nn.Module):
     def forward(self, shape: tuple[int, ...]) -> Tensor:
         """[features, voxels]. On a regular grid, trilinear interpolation is three small matrix products."""
         nodes = self.table if self.slots is None else self.table.gather(1, self.slots.expand(_FEATURES, -1))
+        if shape == self.lattice:
+            return nodes
         x, y, z = (_interpolation(n, m, nodes.device) for n, m in zip(self.lattice, shape, strict=True))
         planes = (x @ nodes.view(_FEATURES, self.lattice[0], -1)).unflatten(2, self.lattice[1:])
         return (y @ planes @ z.T).flatten(1)
@@ -45,29 +46,24 @@ class Naf(nn.Module):
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        finest = _FINEST_CELLS_PER_VOXEL
-        self.densities = np.geomspace(min(_COARSEST_CELLS / max(shape), finest), finest, _LEVELS).tolist()
+        self.cells_per_voxel = np.geomspace(min(_COARSEST_CELLS / max(shape), 1), 1, _LEVELS).tolist()
         self.levels = nn.ModuleList(
-            HashLevel(tuple(max(round(n * density), 1) for n in shape)) for density in self.densities
+            HashLevel(tuple(max(round(n * density), 1) for n in shape)) for density in self.cells_per_voxel
         )
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise((_LEVELS * _FEATURES, *_HIDDEN_WIDTHS, 1)))
         self.shape = shape
 
     def forward(self, shape: tuple[int, ...]) -> Tensor:
         """The field at the voxel centres of its box cut into `shape`. Levels too fine for that are left out."""
-        limit = max(shape) / max(self.shape)
-        encodings = [level(shape) for level, d in zip(self.levels, self.densities, strict=True) if d <= limit]
+        limit = max(max(shape) / max(self.shape), self.cells_per_voxel[0])
+        encodings = [level(shape) for level, d in zip(self.levels, self.cells_per_voxel, strict=True) if d <= limit]
         batch = _POINTS_PER_CPU_BATCH if encodings[0].is_cpu else prod(shape)
         batches = zip(*(encoding.split(batch, 1) for encoding in encodings), strict=True)
         return torch.cat([self._decode(torch.cat(features)) for features in batches]).view(shape)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        """For AdamW. Finer levels learn more slowly, so that coarse ones explain whatever they can."""
-        tables = [
-            {"params": level.parameters(), "lr": 0.1 * (self.densities[0] / density) ** 0.7, "weight_decay": 0.7}
-            for level, density in zip(self.levels, self.densities, strict=True)
-        ]
-        return [*tables, {"params": self.layers.parameters(), "lr": 5e-3, "weight_decay": 0.0}]
+        """For the optimiser."""
+        return [{"params": self.levels.parameters(), "lr": 0.05}, {"params": self.layers.parameters(), "lr": 0.005}]
 
     def _decode(self, features: Tensor) -> Tensor:
         layer: Any

@@ -109,7 +109,7 @@ def face_image(face: Face) -> Image:
 
 
 @register_jitable(forceinline=True)
-def slice_image(shape: tuple[int, int, int], axis: int, index: int) -> Image:
+def slice_image(shape: tuple[int, ...], axis: int, index: int) -> Image:
     """A slice [a, b] of a flat volume. Slices across z are read from a copy that is laid out [z, x, y]."""
     x, y, z = shape
     if axis == 0:

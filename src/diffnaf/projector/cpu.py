@@ -114,7 +114,7 @@ def _add_image(source: Array, image: Image, cuts: Cuts, gain: Real, target: Arra
 
 
 @_kernel
-def _project_slices(volume: Array, shape: tuple[int, int, int], faces: Array, cells: Array, side: int) -> None:
+def _project_slices(volume: Array, shape: tuple[int, ...], faces: Array, cells: Array, side: int) -> None:
     parts = len(cells)
     for job in numba.prange(len(faces) * parts):
         face, part = faces[np.int64(job) // parts], np.int64(job) % parts
@@ -127,7 +127,7 @@ def _project_slices(volume: Array, shape: tuple[int, int, int], faces: Array, ce
 
 @_kernel
 def _backproject_slices(
-    cells: Array, shape: tuple[int, int, int], axis: int, faces: Array, volume: Array, side: int
+    cells: Array, shape: tuple[int, ...], axis: int, faces: Array, volume: Array, side: int
 ) -> None:
     for job in numba.prange(shape[axis]):
         index, scratch = np.int64(job), np.empty(side * (side + LANES), np.float32)

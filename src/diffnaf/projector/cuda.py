@@ -44,14 +44,11 @@ class CudaKernels:
 
     def _launch(self, kernel: Any, threads: int, *arguments: Any) -> None:
         # On torch's own device and stream, so that the kernel runs in order with the tensors' other work.
-        with cuda.gpus[self._device.index], warnings.catch_warnings():
+        with torch.cuda.device(self._device), warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*Grid size")  # small jobs cannot fill a GPU
+            cuda.select_device(self._device.index)
             stream = cuda.external_stream(torch.cuda.current_stream(self._device).cuda_stream)
-            kernel[blocks_for(threads), _BLOCK, stream](*(_on_device(argument, stream) for argument in arguments))
-
-
-def blocks_for(threads: int) -> int:
-    return -(-threads // _BLOCK)
+            kernel[-(-threads // _BLOCK), _BLOCK, stream](*(_on_device(argument, stream) for argument in arguments))
 
 
 def _on_device(argument: Any, stream: Any) -> Any:
@@ -61,7 +58,7 @@ def _on_device(argument: Any, stream: Any) -> Any:
 
 
 @cuda.jit(cache=True)
-def project_slices(volume: Array, shape: tuple[int, int, int], faces: Array, largest: int, cells: Array) -> None:
+def project_slices(volume: Array, shape: tuple[int, ...], faces: Array, largest: int, cells: Array) -> None:
     number, cell = cuda.grid(1) // largest, cuda.grid(1) % largest
     if number >= len(faces) or cell >= faces[number]["cells_a"] * faces[number]["cells_b"]:
         return
@@ -77,7 +74,7 @@ def project_slices(volume: Array, shape: tuple[int, int, int], faces: Array, lar
 
 
 @cuda.jit(cache=True)
-def backproject_slices(cells: Array, shape: tuple[int, int, int], axis: int, faces: Array, volume: Array) -> None:
+def backproject_slices(cells: Array, shape: tuple[int, ...], axis: int, faces: Array, volume: Array) -> None:
     voxel = cuda.grid(1)
     if voxel >= len(volume):
         return

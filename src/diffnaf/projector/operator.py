@@ -16,7 +16,7 @@ from diffnaf.projector.faces import Plan, make_plan
 from diffnaf.projector.simd import LANES
 
 # The axes whose slices are served by each memory layout: a slice's rows must be contiguous.
-_LAYOUTS = {(0, 1): (0, 1, 2), (2,): (2, 0, 1)}
+_LAYOUTS: dict[tuple[int, ...], tuple[int, ...]] = {(0, 1): (0, 1, 2), (2,): (2, 0, 1)}
 
 
 class Kernels(Protocol):

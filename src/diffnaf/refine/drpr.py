@@ -12,7 +12,7 @@ from diffnaf.progress import Progress, silent, steps
 from diffnaf.refine.drat import Drat
 
 SHIPPED_WEIGHTS = Path(__file__).with_name("drpr.safetensors")
-SAMPLING_STEPS = 3
+SAMPLING_STEPS = 2
 
 
 def load_refiner(path: Path | None, device: torch.device) -> DualBranch:

@@ -16,7 +16,7 @@ from diffnaf.settings import Settings
 from diffnaf.simulation import add_noise, orbit_around
 from diffnaf.volume import Volume
 
-_PAIRS_PER_SCAN = 32
+_PAIRS_PER_SCAN = 64
 _SLAB_VOXELS = 40  # thin slabs give more different scans for the same work
 
 

@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import exact
+import numpy as np
+import pytest
+import tifffile
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def real_scans():
+    folder = Path(__file__).parents[2] / "shared" / "real"
+    if not folder.exists():
+        pytest.skip("the measured scans are not at hand")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sparse_scan():
+    return exact.scan(exact.full_turn(15))
+
+
+@pytest.fixture
+def write_folder(tmp_path, sparse_scan):
+    """Writes the sparse scan's vectors and some images, by default its 16-bit intensities, as a scanner would."""
+
+    def write(images=None, name="scan", pattern="view{}.tif", save=tifffile.imwrite):
+        if images is None:
+            images = np.round(50000 * np.exp(-sparse_scan.line_integrals)).astype(np.uint16)
+        folder = tmp_path / name
+        (folder / pattern).parent.mkdir(parents=True)
+        np.savetxt(folder / "vectors.txt", sparse_scan.geometry.vectors.reshape(-1, 12), "%.6f", header="vectors")
+        for index, image in enumerate(images):
+            save(folder / pattern.format(index), image)
+        return folder
+
+    return write

@@ -1,0 +1,54 @@
+import exact
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from diffnaf import Geometry, Grid, InputError, Scan
+from diffnaf.field_of_view import choose_grid, field_of_view, margin_for_object
+
+
+@pytest.mark.parametrize("offset", [0, 40])
+def test_field_of_view_of_a_circle(offset):
+    box = field_of_view(exact.full_turn(40, offset=(0, offset)))
+    radius = 120 * np.sin(np.arctan((68 * 1.5 / 2 + offset) / 200))
+    assert box.extent == pytest.approx([2 * radius, 2 * radius, 52 * 1.6 * 120 / 200], rel=0.06)
+    assert box.centre == pytest.approx((0, 0, 0), abs=0.5)
+
+
+def test_size_and_voxel(sparse_scan):
+    declared = Grid((10, 20, 15), (2, 2, 1), (1, 2, 3))
+    scan = Scan(sparse_scan.geometry, sparse_scan.line_integrals, grid=declared)
+    assert choose_grid(scan) == declared
+    assert choose_grid(scan, size=80) == choose_grid(scan, voxel=0.5) == Grid((40, 80, 30), 0.5, (1, 2, 3))
+    assert choose_grid(scan, size=80, voxel=0.1) == Grid((40, 80, 30), 0.1, (1, 2, 3))
+    assert choose_grid(sparse_scan).voxel == pytest.approx((0.9,) * 3, rel=0.01)  # no finer than the pixels
+
+
+def test_margin_appears_only_where_the_object_leaves_the_grid(sparse_scan):
+    assert not margin_for_object(sparse_scan, exact.GRID).any()
+    slab = Grid((40, 36, 8), 1.25)
+    margin = margin_for_object(sparse_scan, slab)
+    assert not margin[:2].any()
+    assert 28 < slab.padded(margin).extent[2] < 42
+
+
+@given(st.integers(1, 5), st.integers(1, 5))
+def test_binning_keeps_each_value_at_its_place(rows, columns):
+    def linear(geometry):
+        return geometry.rays(*np.indices(geometry.detector_shape)) @ (0.3, -0.2, 1)
+
+    geometry = exact.with_panels_turned(exact.circle([10, 100], detector_shape=(11, 17)), roll=20)
+    binned = Scan(geometry, linear(geometry)).binned((rows, columns))
+    np.testing.assert_allclose(binned.line_integrals, linear(binned.geometry), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("index", "value", "fault"),
+    [(0, np.nan, "not finite"), (2, 0, "zero or parallel"), (0, exact.circle([90]).centre[0], "detector's plane")],
+)
+def test_impossible_geometry_names_the_view(index, value, fault):
+    vectors = exact.circle([0, 90]).vectors.copy()
+    vectors[1, index] = value
+    with pytest.raises(InputError, match=f"view 1: .*{fault}"):
+        Geometry(vectors, (4, 4))

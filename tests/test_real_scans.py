@@ -1,0 +1,39 @@
+import exact
+import numpy as np
+import pytest
+import tifffile
+
+from diffnaf import load_scan, reconstruct
+from diffnaf.radiographs import guess_values
+
+BEADS = [(-1.5, -7.0, -25.7), (-6.4, 7.2, -12.4)]
+BALLS = [(-0.47, -0.70, 10.93), (1.42, -15.14, 9.08), (-10.89, -7.35, 3.96), (-8.05, 10.65, -5.43)]
+
+
+@pytest.mark.parametrize(
+    ("views", "options"), [(120, {"method": "fdk"}), (20, {"size": 64, "iterations": 50})], ids=["fdk", "diff-naf"]
+)
+def test_lab_cylinder(views, options, real_scans):
+    volume = reconstruct(load_scan(real_scans / "lab_cylinder", views), **options)
+    for bead in BEADS:
+        assert np.linalg.norm(exact.centroid_near(volume.values, volume.grid.affine, bead, 6) - bead) < 1
+    x, y, z = np.moveaxis(exact.points_of(volume.values, volume.grid.affine), -1, 0)
+    radius, rings = np.hypot(x + 0.8, y + 0.2), np.arange(20, 33, 0.5)
+    profile = [volume.values[(np.abs(radius - ring) < 0.25) & (np.abs(z) < 25)].mean() for ring in rings]
+    assert rings[np.argmax(profile)] == pytest.approx(26.2, abs=1)
+    assert 0.02 < max(profile) < 0.04
+
+
+def test_lab_cylinder_as_floats_is_recognised(real_scans):
+    views = real_scans / "lab_cylinder" / "views"
+    transmission = np.stack([tifffile.imread(views / f"Projection{k}.tif") for k in range(0, 360, 18)]) / 52200
+    assert guess_values(transmission) == "intensity"
+    assert guess_values(-np.log(transmission)) == "line-integral"
+
+
+def test_nikon_balls(real_scans):
+    volume = reconstruct(load_scan(real_scans / "nikon_balls"), "sart", size=96, iterations=5)
+    points = exact.points_of(volume.values, volume.grid.affine)
+    for ball in BALLS:
+        inside = (np.linalg.norm(points - ball, axis=-1) < 4.5) & (volume.values > 0.035)
+        assert np.linalg.norm(points[inside].mean(0) - ball) < 0.3

@@ -1,0 +1,86 @@
+import exact
+import nibabel
+import numpy as np
+import pydicom
+import pytest
+import tifffile
+
+from diffnaf import Grid, InputError, Volume, as_attenuation, load_volume, save_volume, simulate
+
+VALUES = np.random.default_rng(0).integers(0, 2000, (5, 6, 7)).astype(np.float32)
+VOLUME = Volume(VALUES, Grid(VALUES.shape, (0.5, 1, 2), (10, -20, 30)))
+
+
+@pytest.mark.parametrize("name", ["v.nii", "v.nii.gz", "V.NII.GZ"])
+def test_nifti_round_trip(name, tmp_path):
+    save_volume(VOLUME, tmp_path / name)
+    image = nibabel.load(tmp_path / name)
+    assert image.header.get_xyzt_units()[0] == "mm"
+    assert image.affine @ (0, 0, 0, 1) == pytest.approx((9, -22.5, 24, 1))
+    assert load_volume(tmp_path / name).grid == VOLUME.grid
+    assert np.array_equal(load_volume(tmp_path / name).values, VALUES)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_nifti_in_another_orientation_and_unit(tmp_path):
+    image = nibabel.Nifti1Image(VALUES, np.diag([1e3, 1e3, 1e3, 1]) @ VOLUME.grid.affine)
+    image = image.as_reoriented(np.array([[2, -1], [0, 1], [1, -1]]))
+    image.header.set_xyzt_units("micron")
+    nibabel.save(image, tmp_path / "v.nii")
+    volume = load_volume(tmp_path / "v.nii")
+    assert np.array_equal(volume.values, VALUES)
+    np.testing.assert_allclose(volume.grid.affine, VOLUME.grid.affine)
+
+
+def test_npy_and_tiff_stacks(tmp_path):
+    save_volume(VOLUME, tmp_path / "v.npy")
+    tifffile.imwrite(tmp_path / "v.tif", VALUES.T)
+    (tmp_path / "slices").mkdir()
+    for index, image in enumerate(VALUES.T):
+        tifffile.imwrite(tmp_path / "slices" / f"{index + 7}.tif", image)
+        tifffile.imwrite(tmp_path / "pages.tif", image, append=True)
+    for name in "v.npy", "v.tif", "pages.tif", "slices":
+        volume = load_volume(tmp_path / name, voxel=0.3)
+        assert np.array_equal(volume.values, VALUES)
+        assert volume.grid == Grid(VALUES.shape, 0.3)
+
+
+def test_dicom_series(tmp_path):
+    series = pydicom.uid.generate_uid()
+    for name, index in enumerate([3, 0, 6, 1, 5, 2, 4]):
+        data = pydicom.Dataset()
+        data.SOPClassUID, data.SeriesInstanceUID = pydicom.uid.CTImageStorage, series
+        data.set_pixel_data(VALUES[::-1, ::-1, index].T.astype(np.uint16), "MONOCHROME2", 16)
+        data.ImageOrientationPatient, data.ImagePositionPatient = [1, 0, 0, 0, 1, 0], [-11, 17.5, 24 + 2 * index]
+        data.PixelSpacing, data.RescaleSlope, data.RescaleIntercept = [1, 0.5], 1, -1000
+        data.save_as(tmp_path / f"IM{name}", enforce_file_format=True)
+    volume = load_volume(tmp_path)
+    assert np.array_equal(volume.values, VALUES - 1000)
+    assert volume.grid == VOLUME.grid
+    np.testing.assert_allclose(as_attenuation(volume).values, VALUES * 2e-5, atol=1e-8)
+
+    (tmp_path / "IM0").unlink()
+    with pytest.raises(InputError, match="unevenly spaced"):
+        load_volume(tmp_path)
+
+
+def test_a_failed_write_leaves_the_earlier_file(tmp_path, monkeypatch):
+    def fill_the_disk(file, _):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "v.npy").write_text("earlier")
+    monkeypatch.setattr(np, "save", fill_the_disk)
+    with pytest.raises(InputError, match="No space left"):
+        save_volume(VOLUME, tmp_path / "v.npy")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_simulation_matches_exact_integrals_and_the_dose():
+    grid = exact.GRID.with_size(64)
+    volume = Volume(exact.values(grid), grid)
+    clean, noisy = (simulate(volume, views=4, arc=180, photons=photons) for photons in (None, 1e4))
+    assert exact.relative_error(clean.line_integrals, exact.line_integrals(clean.geometry)) < 0.02
+    assert np.degrees(np.arctan2(*(clean.geometry.source - grid.centre).T[1::-1])) == pytest.approx([0, 45, 90, 135])
+    standardised = (noisy.line_integrals - clean.line_integrals) * np.sqrt(1e4 * np.exp(-clean.line_integrals))
+    assert standardised.std() == pytest.approx(1, abs=0.03)
