@@ -25,7 +25,9 @@ def add_adjoint(volume: Tensor, flux: Tensor, grid: Grid) -> Tensor:
 
 def shortened(flux: Tensor, length: float) -> Tensor:
     """Cut each voxel's vector down to a length, in place."""
-    return flux.div_((flux / length).square_().sum(0).clamp_(min=1).sqrt_())
+    x, y, z = flux
+    squared = (x * x).addcmul_(y, y).addcmul_(z, z)
+    return flux.mul_(squared.div_(length**2).clamp_(min=1).rsqrt_())
 
 
 def smooth_gradient(volume: Tensor, grid: Grid, knee: float) -> Tensor:

@@ -71,7 +71,9 @@ class Naf(nn.Module):
             features = torch.addmm(layer.bias[:, None], layer.weight[:, : len(features)], features)
             if layer is not self.layers[-1]:
                 leaky_relu_(features)
-        return softplus(features[0] - 1)
+        # Adam's steps are bounded, so without the square a metal bead could not reach its value in time.
+        positive = softplus(features[0] - 1)
+        return positive * (1 + positive)
 
 
 def _interpolation(nodes: int, samples: int, device: torch.device) -> Tensor:
