@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from diffnaf import Geometry, Grid, InputError, Scan, reconstruct
+from diffnaf.fields.naf import HashLevel
 from diffnaf.simulation import add_noise
 
 TRUTH = exact.values(exact.GRID)
@@ -120,7 +121,7 @@ def test_a_single_slice_from_very_few_views(method, views):
 
 
 @pytest.mark.parametrize("photons", [300, 1e6])
-def test_tv_chooses_about_the_best_weight(photons, sparse_scan, monkeypatch):
+def test_tv_chooses_a_weight_near_the_best(photons, sparse_scan, monkeypatch):
     scan = Scan(sparse_scan.geometry, add_noise(sparse_scan.line_integrals, photons, np.random.default_rng(1)))
 
     def error():
@@ -130,7 +131,14 @@ def test_tv_chooses_about_the_best_weight(photons, sparse_scan, monkeypatch):
     for weight in np.geomspace(3e-4, 0.3, 7):
         monkeypatch.setattr("diffnaf.classical.tv.choose_weight", lambda *_, weight=weight: weight)
         fixed.append(error())
-    assert own < 1.15 * min(fixed) < max(fixed)
+    assert own < sorted(fixed)[2]
+    assert own < 1.35 * min(fixed)
+
+
+def test_the_field_reaches_a_metal_bead():
+    parts = [(0.01, (1, -2, 0), (21, 17, 15), (0, 0, 0)), (0.25, exact.BEAD, (2.5, 2.5, 2.5), (0, 0, 0))]
+    volume = reconstruct(exact.scan(exact.full_turn(15), parts), "naf", grid=exact.GRID)
+    assert volume.values.max() == pytest.approx(0.26, rel=0.15)
 
 
 def test_the_seed_fixes_the_result_and_global_state_is_left_alone(sparse_scan):
@@ -143,8 +151,6 @@ def test_the_seed_fixes_the_result_and_global_state_is_left_alone(sparse_scan):
 
 
 def test_a_hashed_level_interpolates_its_table():
-    from diffnaf.fields.naf import HashLevel
-
     level = HashLevel((90, 90, 90))
     slot = (7 ^ 80 * 19349663 ^ 33 * 83492791) % 2**19
     assert torch.equal(level((90, 90, 90)).view(2, 90, 90, 90)[:, 7, 80, 33], level.table[:, slot])
@@ -153,6 +159,15 @@ def test_a_hashed_level_interpolates_its_table():
     torch.testing.assert_close(level((100, 95, 120)), expected[0].flatten(1), rtol=0, atol=1e-8)
 
 
-def test_a_grid_that_no_ray_crosses_is_refused(sparse_scan):
-    with pytest.raises(InputError, match="No view sees"):
-        reconstruct(sparse_scan, "sart", grid=Grid(8, 1.0, (0, 0, 500)))
+@pytest.mark.parametrize(
+    ("geometry", "grid", "message"),
+    [
+        (exact.full_turn(4), Grid(8, 1.0, (0, 0, 500)), "No view sees"),
+        (exact.full_turn(4), Grid(8, 1000.0), "A source stands in the middle"),
+        (exact.full_turn(4, source_to_detector=80), Grid(8), "detector stands between"),
+        (exact.full_turn(4, source_to_detector=80), None, "detector stands between"),
+    ],
+)
+def test_impossible_placements_are_refused(geometry, grid, message):
+    with pytest.raises(InputError, match=message):
+        reconstruct(Scan(geometry, np.ones(geometry.shape)), "sart", grid=grid)

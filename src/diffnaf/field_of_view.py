@@ -17,6 +17,7 @@ _SAMPLES_ACROSS = 33
 _SEEN_BY = 0.9  # of the views that see the best seen point
 _ATTENUATING = 0.1  # of the scan's large line integrals
 _BEYOND_THE_EDGE = 1.2
+_DEEPEST_CENTRE = 1.1  # of the way to the detector; a virtual one may stand at the centre
 
 
 def choose_grid(scan: Scan, size: int | None = None, voxel: float | None = None) -> Grid:
@@ -56,11 +57,18 @@ def field_of_view(geometry: Geometry) -> Grid:
     return box.with_shape((1, 1, 1))
 
 
-def require_seen(geometry: Geometry, grid: Grid) -> None:
-    """Refuse a grid that lies outside every view, which could only come out empty."""
-    geometry = geometry[_sampled(len(geometry))]
-    if not _sees(geometry, _points(grid.with_shape((_SAMPLES_ACROSS,) * 3)), np.array(grid.centre)).any():
-        raise InputError(f"No view sees the grid of {grid} about {grid.centre}. Check the scan's geometry and units.")
+def check_placement(geometry: Geometry, grid: Grid) -> None:
+    """Refuse a grid that no real scanner with this geometry could have imaged."""
+    geometry, centre = geometry[_sampled(len(geometry))], np.array(grid.centre)
+    if np.median(geometry.locate([centre])[2]) > _DEEPEST_CENTRE:
+        fault = "The detector stands between the source and"
+    elif (np.abs(geometry.source - centre) < grid.extent / 4).all(1).any():
+        fault = "A source stands in the middle of"
+    elif not _sees(geometry, _points(grid.with_shape((_SAMPLES_ACROSS,) * 3)), centre).any():
+        fault = "No view sees"
+    else:
+        return
+    raise InputError(f"{fault} the volume ({grid}). Check the scan's distances, and that they share one unit.")
 
 
 def margin_for_object(scan: Scan, grid: Grid) -> Floats:

@@ -16,7 +16,7 @@ from diffnaf.classical.sart import sart
 from diffnaf.classical.tv import tv
 from diffnaf.devices import choose_device, free_memory
 from diffnaf.errors import InputError
-from diffnaf.field_of_view import choose_grid, margin_for_object, require_seen
+from diffnaf.field_of_view import check_placement, choose_grid, margin_for_object
 from diffnaf.fields.fit import naf
 from diffnaf.grid import Grid
 from diffnaf.memory import require_memory
@@ -79,7 +79,7 @@ def reconstruct(
 
     scan = upright(scan)
     grid = grid or choose_grid(scan, size, voxel)
-    require_seen(scan.geometry, grid)
+    check_placement(scan.geometry, grid)
     scan = bin_to_grid(scan, grid)
     margin = margin_for_object(scan, grid) if chosen.fits else np.zeros(3)
     working = grid.padded(margin)

@@ -51,8 +51,8 @@ def _read_grey(path: Path, count: int) -> np.ndarray:
         with imageio.imopen(path, "r", plugin="pillow") as picture:
             check_size(picture.properties().shape)
             image = picture.read()
-    if image.ndim == 3 and image.shape[2] in (3, 4) and (image[..., :3] == image[..., :1]).all():
-        image = image[..., 0]  # grey, saved as colour
+    if image.ndim == 3 and image.shape[2] <= 4 and (image.shape[2] < 3 or (image[..., :3] == image[..., :1]).all()):
+        image = image[..., 0]  # grey, saved with alpha or as colour
     if image.ndim != 2 or not image.size or image.dtype.kind not in "uif":
         raise InputError(f"{path} holds {image.dtype} of shape {image.shape}. Save one greyscale image in each file.")
     return image

@@ -1,7 +1,6 @@
 """R2-Gaussian's folders and NAF's pickles. Both describe a circle in TIGRE's terms, and hold line integrals."""
 
 import json
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,6 @@ from diffnaf.io.images import read_images
 from diffnaf.io.safe_pickle import load_arrays
 from diffnaf.io.selection import evenly_spread
 from diffnaf.scan import Scan
-
-log = logging.getLogger(__name__)
 
 
 def read_r2_gaussian(path: Path, views: int | None) -> Scan:
@@ -59,9 +56,8 @@ def read_naf_pickle(path: Path, views: int | None) -> Scan:
 def _circular_scan(scanner: Mapping[str, Any], angles: ArrayLike, images: np.ndarray, pixel: Any, voxel: Any) -> Scan:
     if str(scanner.get("mode", "cone")).lower() != "cone":
         raise InputError(f"Its mode is '{scanner['mode']}'. Only cone-beam scans can be reconstructed.")
+    # As in TIGRE, which makes these files. NAF's own loader takes the second the other way.
     sideways, upward = np.asarray(scanner.get("offDetector", (0, 0)), float)[:2]
-    if upward:
-        log.info("Taking a positive vertical offDetector to move the detector along +z.")
     geometry = Geometry.circular(
         angles,
         source_to_axis=float(scanner["DSO"]),
