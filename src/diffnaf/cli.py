@@ -105,8 +105,8 @@ def simulate(
 def train(
     volumes: Annotated[Path, Argument(help="A folder with a volume file, or a subfolder of slices, for each subject.")],
     output: Annotated[Path, Option("--output", "-o", help="The .safetensors file to write.")],
-    steps: Annotated[int, Option(help="Training steps.")] = 8000,
-    scans: Annotated[int, Option(help="Scans to simulate and fit.")] = 80,
+    steps: Annotated[int, Option(help="Training steps.")] = 10000,
+    scans: Annotated[int, Option(help="Scans to simulate and fit.")] = 64,
     size: Annotated[int, Option(help="Most voxels across a simulated scan.")] = 128,
     iterations: Annotated[int | None, Option(help="Steps of each scan's fit. Default: as in reconstruct.")] = None,
     validate: Annotated[

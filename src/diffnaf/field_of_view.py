@@ -80,14 +80,14 @@ def margin_for_object(scan: Scan, grid: Grid) -> Floats:
     rows, columns = np.ix_(*(np.linspace(0, n - 1, _SAMPLES_ACROSS).astype(int) for n in scan.geometry.detector_shape))
     values = uniform_filter(scan.line_integrals, (1, 3, 3))[:, rows, columns]
 
-    # From here on the grid spans -1 to 1 on each axis.
-    rays = scan.geometry.rays(rows, columns) / grid.extent
-    source = ((scan.geometry.source - grid.centre) / (grid.extent / 2))[:, None, None]
+    rays, half = scan.geometry.rays(rows, columns), grid.extent / 2
+    source = (scan.geometry.source - grid.centre)[:, None, None]
     with np.errstate(divide="ignore", invalid="ignore"):
-        crossings = np.stack([(side - source) / rays for side in (-1.1, 1.1)])
+        crossings = np.stack([(side * half - source) / rays for side in (-1.1, 1.1)])  # grazing rays do not count
     outside = crossings.min(0).max(-1) > crossings.max(0).min(-1)
     outside[:, [0, -1]] = outside[:, :, [0, -1]] = True
-    nearest = np.abs(_nearest_to_origin(source, rays))[outside & (values > _ATTENUATING * np.percentile(values, 99))]
+    attenuating = values > _ATTENUATING * np.percentile(values, 99)
+    nearest = np.abs(_nearest_to_origin(source, rays) / half)[outside & attenuating]
 
     reach = np.ones(3)
     for axis in range(3):

@@ -22,16 +22,16 @@ _RESCALED_PEAK = 3.0
 _MAGNIFICATION = 1.5
 
 
-def as_attenuation(volume: Volume) -> Volume:
+def as_attenuation(volume: Volume, *, quiet: bool = False) -> Volume:
     """Convert Hounsfield units, known by their air, and scale down grey values that would stop every photon."""
-    values = volume.values
+    values, note = volume.values, log.debug if quiet else log.info
     if values.min() <= -500:
-        log.info("Taking the values as Hounsfield units, with water at %g per mm.", WATER_PER_MM)
+        note("Taking the values as Hounsfield units, with water at %g per mm.", WATER_PER_MM)
         return Volume(WATER_PER_MM * (1 + values / 1000).clip(min=0), volume.grid)
     values = values.clip(min=0)
     peak = max(float(values.sum(axis).max()) * volume.grid.voxel[axis] for axis in range(3))
     if peak > _OPAQUE:
-        log.info("The values are too large to be attenuation per mm: multiplying them by %.4g.", _RESCALED_PEAK / peak)
+        note("The values are too large to be attenuation per mm: multiplying them by %.4g.", _RESCALED_PEAK / peak)
         values *= _RESCALED_PEAK / peak
     return Volume(values, volume.grid)
 

@@ -15,7 +15,7 @@ from diffnaf.scan import Scan
 from diffnaf.settings import Settings
 
 DEFAULT_ROUNDS = 3
-PSEUDO_LABEL_WEIGHT = 0.3
+PSEUDO_LABEL_WEIGHT = 1.0
 
 
 def diff_naf(scan: Scan, grid: Grid, settings: Settings) -> Tensor:

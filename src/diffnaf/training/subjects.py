@@ -23,7 +23,7 @@ class Subject:
     content_hash: str
 
     def attenuation(self) -> Volume:
-        return as_attenuation(load_volume(self.path))
+        return as_attenuation(load_volume(self.path), quiet=True)
 
 
 def split_subjects(folder: Path, set_aside: Sequence[str] = ()) -> tuple[list[Subject], list[Subject]]:
@@ -49,7 +49,7 @@ def split_subjects(folder: Path, set_aside: Sequence[str] = ()) -> tuple[list[Su
 
 def _subject(path: Path) -> Subject:
     volume = load_volume(path)
-    if not as_attenuation(volume).values.any():
+    if not as_attenuation(volume, quiet=True).values.any():
         raise InputError(f"Nothing in {path} attenuates. Remove it.")
     name = path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
     return Subject(name, path, hashlib.sha256(volume.values.astype("<f4").tobytes()).hexdigest())
