@@ -141,7 +141,7 @@ def demo(
     size: Annotated[int, Option(min=16, max=256, help="Voxels along a side.")] = 64,
     device: Device = None,
 ) -> None:
-    """Simulate a phantom, and compare the default method with FDK and SART on it."""
+    """Compare diff-naf with FDK and SART on a phantom."""
     from diffnaf.demo import run_demo
 
     with reporting() as progress:

@@ -14,5 +14,5 @@ def require_memory(needed: float, job: str, cure: str, available: int | None = N
     available = free_host_memory() if available is None else available
     if needed > available:
         raise InputError(
-            f"{job} needs about {needed / 1e9:.3g} GB of memory, but {available / 1e9:.3g} GB is free. {cure}"
+            f"{job} needs about {needed / 1e9:.4g} GB of memory, but {available / 1e9:.3g} GB is free. {cure}"
         )

@@ -1,4 +1,4 @@
-"""The weights file: safetensors, with a format version, the architecture and a record of the training."""
+"""Weights, and training's other files: safetensors, with a format version and a record of how they were made."""
 
 import json
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from diffnaf.diffusion.network import Architecture, DualBranch
 from diffnaf.errors import InputError
 from diffnaf.io.files import reading, replacing
 
-_VERSIONS = {"weights": 1, "checkpoint": 1}
+_VERSIONS = {"weights": 1, "checkpoint": 1, "pairs": 1}
 
 
 def save_weights(network: DualBranch, record: Mapping[str, Any], path: Path) -> None:

@@ -50,7 +50,7 @@ def child(folder: Path, name: str) -> Path | None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A draft's path, which takes the place of `path` only if the block succeeds."""
-    try:
+    with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".diffnaf-", dir=path.parent) as folder:
             draft = Path(folder) / path.name
@@ -59,14 +59,19 @@ def replacing(path: Path) -> Iterator[Path]:
                 with draft.open("r+b") as file:
                     os.fsync(file.fileno())
             draft.replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error
 
 
 def check_writable(path: Path) -> None:
     """Fail now, rather than after the work, if no file can be written here."""
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if path.is_dir():
-        raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"Cannot write {path}: {folder} is not a writable folder. Choose another place.")
+    with _writing(path):
+        if path.is_dir():
+            raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
+        tempfile.TemporaryFile(dir=next(parent for parent in path.absolute().parents if parent.exists())).close()
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error

@@ -5,10 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from diffnaf.io.files import reading, replacing
+from diffnaf.diffusion.weights import load_tensors, save_tensors
 from diffnaf.phantoms import solids
 from diffnaf.progress import silent, steps
 from diffnaf.settings import Settings
@@ -35,7 +34,5 @@ def _lesson(subjects: Sequence[Subject], index: int, size: int, folder: Path, se
         else:
             volume = subjects[(index - phantoms) % len(subjects)].attenuation()
         pairs = make_pairs(volume, size, random, replace(settings, seed=seed, progress=silent))
-        with replacing(path) as draft:
-            save_file({"pairs": pairs}, draft)
-    with reading(path, "Delete it."):
-        return load_file(path)["pairs"]
+        save_tensors("pairs", {"pairs": pairs}, {}, path)
+    return load_tensors("pairs", path)[0]["pairs"]
