@@ -15,7 +15,6 @@ class Orbit:
 
     centre: Floats
     axis: Floats
-    radius: float
     angles: Floats
 
 
@@ -33,4 +32,4 @@ def fit_orbit(geometry: Geometry) -> Orbit | None:
     if np.hypot(distance - radius, height).max() > _TOLERANCE * radius:
         return None
     angles = np.arctan2(*(plane - offset).T[::-1])
-    return Orbit(middle + offset @ frame[:2], np.cross(frame[0], frame[1]), radius, angles)
+    return Orbit(middle + offset @ frame[:2], np.cross(frame[0], frame[1]), angles)

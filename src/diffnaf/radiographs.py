@@ -16,20 +16,19 @@ _BLOCKS_ACROSS = 48
 _MOST_VIEWS_SAMPLED = 64
 
 
-def to_line_integrals(
-    images: np.ndarray, values: Values, flat: Images | float | None = None, dark: Images | float = 0.0
-) -> Images:
+def to_line_integrals(images: np.ndarray, values: Values, flat: Images | None, dark: Images | None) -> Images:
     """Pixels that cannot be used, such as those at or below the dark level, come out not finite."""
     if values == "line-integral":
         return images.astype(np.float32)
-    signal = images.astype(np.float32) - dark
+    floor = 0.0 if dark is None else dark
+    signal = images.astype(np.float32) - floor
     if values == "transmission":
         air: Images | float = 1.0
     elif flat is None:
         air = air_level(signal)
         log.info("No flat field: air was estimated to read %.5g.", air)
     else:
-        air = flat - dark
+        air = flat - floor
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.log(air / np.where(signal > 0, signal, np.nan), dtype=np.float32)
 

@@ -48,7 +48,7 @@ def read_image_folder(vectors_path: Path, views: int | None, values: Values | No
         if images.dtype.kind == "f":
             log.info("Taking the float images as %s values.", values)
     with naming(image_folder):
-        return Scan(geometry, to_line_integrals(images, values, flat, 0.0 if dark is None else dark))
+        return Scan(geometry, to_line_integrals(images, values, flat, dark))
 
 
 def save_scan(scan: Scan, folder: str | PathLike[str]) -> None:
