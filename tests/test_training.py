@@ -48,6 +48,11 @@ def test_training_learns_records_and_resumes(volumes, tmp_path, sparse_scan, mon
     assert not np.array_equal(own, shipped)
 
 
+def test_weights_kept_among_the_volumes_still_resume(volumes):
+    first, again = (train(volumes, volumes / "w.safetensors", **SMALL | {"steps": 2, "scans": 1}) for _ in range(2))
+    assert first == again
+
+
 def test_a_subject_cannot_be_on_both_sides(volumes, tmp_path):
     shutil.copy(volumes / "b.npy", volumes / "renamed.npy")
     with pytest.raises(InputError, match="hold the same volume"):

@@ -21,7 +21,7 @@ from diffnaf.progress import steps as counted
 from diffnaf.settings import Settings
 from diffnaf.training.learner import Learner
 from diffnaf.training.lessons import lessons
-from diffnaf.training.subjects import split_subjects
+from diffnaf.training.subjects import WORK_SUFFIX, split_subjects
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def train(
         "settings": {"size": size, "iterations": iterations, "seed": seed},
     }
     # Named by what the scans depend on, so that work on other subjects or settings is neither used nor lost.
-    work = weights.with_name(f"{weights.name}.work") / hashlib.sha256(json.dumps(record).encode()).hexdigest()[:12]
+    work = weights.with_name(weights.name + WORK_SUFFIX) / hashlib.sha256(json.dumps(record).encode()).hexdigest()[:12]
     record["settings"] |= {"scans": scans, "steps": steps}
     study = lessons(training, scans, size, work / "training", settings)
     exam = lessons(validation, max(scans // _SCANS_PER_VALIDATION_SCAN, 1), size, work / "validation", settings)

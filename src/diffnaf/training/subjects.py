@@ -11,6 +11,7 @@ from diffnaf.io.volumes import VOLUME_FILES, load_volume
 from diffnaf.simulation import as_attenuation
 from diffnaf.volume import Volume
 
+WORK_SUFFIX = ".work"  # of the folder beside the weights, which may lie among the subjects
 _SET_ASIDE_ONE_IN = 5
 
 
@@ -28,7 +29,8 @@ class Subject:
 
 def split_subjects(folder: Path, set_aside: Sequence[str] = ()) -> tuple[list[Subject], list[Subject]]:
     """The training and the validation subjects among a folder's volume files and subfolders of slices."""
-    paths = files_in(folder, VOLUME_FILES) + sorted(p for p in folder.iterdir() if p.is_dir() and p.name[0] != ".")
+    paths = files_in(folder, VOLUME_FILES)
+    paths += sorted(p for p in folder.iterdir() if p.is_dir() and p.name[0] != "." and p.suffix != WORK_SUFFIX)
     subjects = [_subject(path) for path in paths]
     if len(subjects) < 2:
         raise InputError(f"{folder} holds {len(subjects)} volumes. Give at least 2: one is set aside for validation.")
