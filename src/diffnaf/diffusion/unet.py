@@ -3,37 +3,51 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad, silu
+
+from diffnaf.diffusion.winograd import Convolution
 
 CONVOLUTIONS: dict[int, type[nn.Conv2d | nn.Conv3d]] = {2: nn.Conv2d, 3: nn.Conv3d}
 
 
+def _gate(features: Tensor) -> Tensor:
+    """Products of features let a filter follow an edge's direction, which sums learn more slowly."""
+    plain, gated = features.chunk(2, 1)
+    return torch.cat([silu(plain), plain.tanh() * gated], 1)
+
+
 class _Block(nn.Module):
-    def __init__(self, dimensions: int, width: int) -> None:
+    def __init__(self, dimensions: int, width: int, gated: bool) -> None:
         super().__init__()
-        self.first, self.second = (CONVOLUTIONS[dimensions](width, width, 3, padding=1) for _ in range(2))
+        self._activation = _gate if gated else silu
+        convolution = Convolution if dimensions == 3 else nn.Conv2d
+        self.first, self.second = (convolution(width, width, 3, padding=1) for _ in range(2))
 
     def forward(self, features: Tensor) -> Tensor:
-        return features + self.second(silu(self.first(features)))
+        return features + self.second(self._activation(self.first(features)))
 
 
 class UNet(nn.Module):
     """[batch, inputs, ...] to [batch, widths[0], ...], with a level of half the resolution for each further width."""
 
-    def __init__(self, dimensions: int, inputs: int, widths: Sequence[int]) -> None:
+    def __init__(
+        self, dimensions: int, inputs: int, widths: Sequence[int], entry: int = 3, gated: bool = False
+    ) -> None:
         super().__init__()
         convolution = CONVOLUTIONS[dimensions]
-        self.entry = convolution(inputs, widths[0], 3, padding=1)
-        self.encoders = nn.ModuleList(_Block(dimensions, width) for width in widths)
+        self.entry = convolution(inputs, widths[0], entry, padding=entry // 2)
+        self.encoders = nn.ModuleList(_Block(dimensions, width, gated) for width in widths)
         self.downs = nn.ModuleList(convolution(fine, coarse, 2, stride=2) for fine, coarse in pairwise(widths))
         self.ups = nn.ModuleList(convolution(coarse, fine, 1) for fine, coarse in pairwise(widths))
-        self.decoders = nn.ModuleList(_Block(dimensions, width) for width in widths[:-1])
+        self.decoders = nn.ModuleList(_Block(dimensions, width, gated) for width in widths[:-1])
 
     def forward(self, images: Tensor) -> Tensor:
         sizes = images.shape[2:]
         margins = [end for size in reversed(sizes) for end in (0, -size % 2 ** len(self.downs))]
-        features, skips = self.encoders[0](self.entry(pad(images, margins, mode="replicate"))), []
+        padded = pad(images, margins, mode="replicate") if any(margins) else images
+        features, skips = self.encoders[0](self.entry(padded)), []
         for level, down in enumerate(self.downs):
             skips.append(features)
             features = self.encoders[level + 1](down(features))

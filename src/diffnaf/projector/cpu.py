@@ -26,7 +26,7 @@ from diffnaf.projector.arithmetic import (
     voxels_in_face,
 )
 from diffnaf.projector.faces import Plan
-from diffnaf.projector.simd import LANES, add_scaled, load, store, transpose_block, zeros
+from diffnaf.simd import LANES, add_scaled, load, store, transpose_block, zeros
 
 _TAPS = 3
 _kernel = numba.njit(parallel=True, cache=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})

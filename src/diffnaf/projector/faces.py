@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from diffnaf.geometry import Floats, Geometry, Views
 from diffnaf.grid import Grid
 from diffnaf.projector.arithmetic import Array, pixel_slopes
-from diffnaf.projector.simd import LANES
+from diffnaf.simd import LANES
 
 CELL_IN_VOXELS = 0.7
 ACROSS = np.array([[1, 2], [0, 2], [0, 1]])

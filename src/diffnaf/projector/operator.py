@@ -13,7 +13,7 @@ from diffnaf.geometry import Geometry, Views
 from diffnaf.grid import Grid
 from diffnaf.projector.cpu import CpuKernels
 from diffnaf.projector.faces import Plan, make_plan
-from diffnaf.projector.simd import LANES
+from diffnaf.simd import LANES
 
 # The axes whose slices are served by each memory layout: a slice's rows must be contiguous.
 _LAYOUTS: dict[tuple[int, ...], tuple[int, ...]] = {(0, 1): (0, 1, 2), (2,): (2, 0, 1)}
