@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from diffnaf import Geometry, Grid, InputError, Scan
 from diffnaf.field_of_view import choose_grid, field_of_view, margin_for_object
+from diffnaf.prepare import match_to_grid
 
 
 @pytest.mark.parametrize("offset", [0, 40])
@@ -52,3 +53,12 @@ def test_impossible_geometry_names_the_view(index, value, fault):
     vectors[1, index] = value
     with pytest.raises(InputError, match=f"view 1: .*{fault}"):
         Geometry(vectors, (4, 4))
+
+
+@pytest.mark.parametrize("pixel", [0.3, 0.45, 0.7, 1.0, 2.0])
+def test_views_are_blurred_by_the_same_part_of_a_voxel_at_any_pitch(pixel):
+    geometry = exact.circle([0], source_to_detector=240, pixel=2 * pixel, detector_shape=(1, 42))
+    matched = match_to_grid(Scan(geometry, np.eye(42)[None, 20:21]), Grid(8, 1.0))
+    profile = matched.line_integrals[0, 0]
+    places = np.arange(len(profile)) * matched.geometry.pitch[0, 1] / 2
+    assert np.cov(places, aweights=profile, ddof=0) == pytest.approx(0.4**2, rel=0.01)

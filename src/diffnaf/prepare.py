@@ -2,11 +2,11 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import convolve1d
 
 from diffnaf.geometry import Floats, Geometry
 from diffnaf.grid import Grid
-from diffnaf.scan import Scan
+from diffnaf.scan import Images, Scan
 
 _WIDEST_PIXEL_IN_VOXELS = 0.8
 _PROJECTOR_BLUR_IN_VOXELS = 0.4
@@ -33,9 +33,9 @@ def match_to_grid(scan: Scan, grid: Grid) -> Scan:
     A fit to sharper views has to undo that blur, and amplifies noise and aliasing in the attempt.
     """
     scan = bin_to_grid(scan, grid)
-    sigma = (0, *(_PROJECTOR_BLUR_IN_VOXELS * pixels_per_voxel(scan.geometry, grid)))
-    coverage = gaussian_filter(scan.weights, sigma)
-    blurred = gaussian_filter(scan.line_integrals * scan.weights, sigma) / np.where(coverage > 0, coverage, 1)
+    variances = (_PROJECTOR_BLUR_IN_VOXELS * pixels_per_voxel(scan.geometry, grid)) ** 2
+    coverage = _blurred(scan.weights, variances)
+    blurred = _blurred(scan.line_integrals * scan.weights, variances) / np.where(coverage > 0, coverage, 1)
     return Scan(scan.geometry, blurred, scan.weights, scan.grid)
 
 
@@ -43,6 +43,15 @@ def pixels_per_voxel(geometry: Geometry, grid: Grid) -> Floats:
     """The rows and the columns that a voxel at the grid's centre spans."""
     voxel = np.linalg.norm(_unit_steps(geometry) * grid.voxel, axis=2).min(0)
     return voxel / geometry.pitch_at(grid.centre)
+
+
+def _blurred(images: Images, variances: Floats) -> Images:
+    """Along rows and columns. A sampled Gaussian this narrow would fall well short of its variance."""
+    for axis, variance in enumerate(np.minimum(variances, images.shape[1:]), 1):
+        passes = int(3 * variance) + 1
+        for _ in range(passes):
+            images = convolve1d(images, np.array([0.5, -1, 0.5]) * variance / passes + [0, 1, 0], axis)
+    return images
 
 
 def _unit_steps(geometry: Geometry) -> NDArray[np.float64]:
