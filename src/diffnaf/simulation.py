@@ -1,13 +1,14 @@
 """Scans of known volumes."""
 
 import logging
+from itertools import product
 
 import numpy as np
 import torch
 
 from diffnaf.devices import choose_device
 from diffnaf.errors import InputError
-from diffnaf.geometry import Geometry
+from diffnaf.geometry import Floats, Geometry
 from diffnaf.grid import Grid
 from diffnaf.memory import require_memory
 from diffnaf.projector import Projector
@@ -58,6 +59,27 @@ def orbit_around(
         detector_shape=(rows, columns),
     )
     return Geometry(circle.vectors + np.outer([1, 1, 0, 0], grid.centre), circle.detector_shape)
+
+
+def arrays_around(
+    grid: Grid, views: int, panels: int, *, start: float = 0.0, distance: float = 4.0, pixel: float | None = None
+) -> Geometry:
+    """A stationary scanner: over half a turn, `panels` staggered lines of sources, each with parallel detectors."""
+    panel, place = np.divmod((np.arange(views) + 0.5) * panels / views, 1)
+    facing = orbit_around(grid, panels, 180, start=start, distance=distance, pixel=pixel)[panel.astype(np.intp)]
+    reach = np.linalg.norm(facing.source - grid.centre, axis=1, keepdims=True)
+    sideways = np.tan((place[:, None] - 0.5) * 0.8 * np.pi / panels) * facing.column_step / facing.pitch[:, 1:]
+    return with_sources_moved(facing, grid, reach * (sideways + np.outer(np.arange(views) % 2 - 0.5, [0, 0, 0.2])))
+
+
+def with_sources_moved(geometry: Geometry, grid: Grid, shifts: Floats) -> Geometry:
+    """Move the sources of `orbit_around` parallel to their detectors, which follow the grid's shadow and grow to it."""
+    vectors = geometry.vectors.copy()
+    vectors[:, 0] += shifts
+    vectors[:, 1] -= (_MAGNIFICATION - 1) * shifts
+    corners = grid.corner + grid.extent * np.array(list(product((0, 1), repeat=3)))
+    rows, columns, _ = Geometry(vectors, (1, 1)).locate(corners)
+    return Geometry(vectors, (int(2 * np.abs(rows).max()) + 4, int(2 * np.abs(columns).max()) + 4))
 
 
 def simulate(
