@@ -27,7 +27,7 @@ def test_default_method_writes_millimetres_in_the_scans_frame(run, write_folder,
     status, printed = run("reconstruct", write_folder(), "--size", 32, "--iterations", 30, "-o", tmp_path / "v.nii.gz")
     image = nibabel.load(tmp_path / "v.nii.gz")
     assert status == 0
-    assert "15 views by diff-naf" in printed
+    assert "15 views by diff-naf-plus" in printed
     assert max(image.shape) == 32
     exact.assert_shows_phantom(image.get_fdata(), image.affine)
 
@@ -46,7 +46,7 @@ def test_demo(run, tmp_path):
     status, printed = run("demo", "--size", 24, "-o", tmp_path / "demo.png")
     scores = {line.split()[0]: float(line.split()[1]) for line in printed.splitlines() if line.endswith("PSNR")}
     assert status == 0
-    assert min(scores["diff-naf"], scores["sart"]) > scores["fdk"] + 1
+    assert min(scores["diff-naf-plus"], scores["sart"]) > scores["fdk"] + 1
     assert imageio.imread(tmp_path / "demo.png").std() > 20
 
 

@@ -38,7 +38,7 @@ def test_kernels_agree_with_the_cpu_on_a_gpu():
 
 
 @needs_gpu
-@pytest.mark.parametrize("method", ["fdk", "sart", "tv", "naf", "diff-naf"])
+@pytest.mark.parametrize("method", ["fdk", "sart", "tv", "naf", "diff-naf", "diff-naf-plus"])
 def test_methods_run_on_a_gpu(method):
     volume = reconstruct(exact.scan(exact.full_turn(30)), method, grid=exact.GRID, device="cuda")
     exact.assert_shows_phantom(volume.values, volume.grid.affine)

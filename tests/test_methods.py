@@ -9,8 +9,8 @@ from diffnaf.simulation import add_noise
 
 TRUTH = exact.values(exact.GRID)
 SMALL_GRID = exact.GRID.with_size(20)
-METHODS = ["fdk", "sart", "tv", "naf", "diff-naf"]
-QUICK = {"fdk": None, "sart": None, "tv": 40, "naf": 60, "diff-naf": 30}
+METHODS = ["fdk", "sart", "tv", "naf", "diff-naf", "diff-naf-plus"]
+QUICK = {"fdk": None, "sart": None, "tv": 40, "naf": 60, "diff-naf": 30, "diff-naf-plus": 40}
 RANDOM = np.random.default_rng(0)
 UNEVEN = np.linspace(0, 2 * np.pi, 120, endpoint=False)
 CIRCLES = {
@@ -71,7 +71,7 @@ def test_stationary_scanner_on_its_own_default_grid(method):
     exact.assert_shows_phantom(volume.values, volume.grid.affine)
 
 
-@pytest.mark.parametrize("method", ["sart", "tv", "naf"])
+@pytest.mark.parametrize("method", ["sart", "tv", "naf", "diff-naf-plus"])
 def test_object_longer_than_the_field_of_view(method):
     rod = [(0.02, (1, -2, 0), (20, 17, 400), (0, 0, 0)), exact.ELLIPSOIDS[1]]
     volume = reconstruct(
@@ -129,7 +129,7 @@ def test_tv_chooses_a_weight_near_the_best(photons, sparse_scan, monkeypatch):
 
     own, fixed = error(), []
     for weight in np.geomspace(3e-4, 0.3, 7):
-        monkeypatch.setattr("diffnaf.classical.tv.choose_weight", lambda *_, weight=weight: weight)
+        monkeypatch.setattr("diffnaf.classical.tv.Rehearsal._best_weight", lambda *_, weight=weight: weight)
         fixed.append(error())
     assert own < sorted(fixed)[2]
     assert own < 1.35 * min(fixed)
@@ -144,7 +144,9 @@ def test_the_field_reaches_a_metal_bead():
 def test_the_seed_fixes_the_result_and_global_state_is_left_alone(sparse_scan):
     state = torch.get_rng_state()
     with torch.no_grad():
-        first, again, other = (reconstruct(sparse_scan, size=16, iterations=5, seed=seed).values for seed in (1, 1, 2))
+        first, again, other = (
+            reconstruct(sparse_scan, "diff-naf", size=16, iterations=5, seed=seed).values for seed in (1, 1, 2)
+        )
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
     assert torch.equal(state, torch.get_rng_state())

@@ -11,7 +11,9 @@ BALLS = [(-0.47, -0.70, 10.93), (1.42, -15.14, 9.08), (-10.89, -7.35, 3.96), (-8
 
 
 @pytest.mark.parametrize(
-    ("views", "options"), [(120, {"method": "fdk"}), (20, {"size": 64, "iterations": 50})], ids=["fdk", "diff-naf"]
+    ("views", "options"),
+    [(120, {"method": "fdk"}), (20, {"method": "diff-naf", "size": 64, "iterations": 50}), (20, {"size": 64})],
+    ids=["fdk", "diff-naf", "default"],
 )
 def test_lab_cylinder(views, options, real_scans):
     volume = reconstruct(load_scan(real_scans / "lab_cylinder", views), **options)

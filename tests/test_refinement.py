@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from diffnaf import Grid, Projector, reconstruct
 from diffnaf.diffusion.network import Architecture, DualBranch
 from diffnaf.diffusion.process import Process
+from diffnaf.diffusion.volume_network import VolumeNetwork
 from diffnaf.diffusion.weights import load_weights
+from diffnaf.refine import volume_refiner
 from diffnaf.refine.apgps import ViewPlanner
 from diffnaf.refine.drat import Drat
 from diffnaf.refine.drpr import SHIPPED_WEIGHTS, refine_views
@@ -93,12 +95,16 @@ def test_shipped_refiner_brings_rendered_views_closer_to_the_truth():
     fitted = torch.from_numpy(reconstruct(scan, "naf", grid=exact.GRID, iterations=60).values)
     projector = Projector(ViewPlanner(scan.geometry, exact.GRID).choose(fitted), exact.GRID)
     rendered, true = projector(fitted), projector(TRUTH)
-    refined = refine_views(load_weights(SHIPPED_WEIGHTS)[0], rendered, torch.Generator().manual_seed(0))
+    refined = refine_views(load_weights(SHIPPED_WEIGHTS, DualBranch)[0], rendered, torch.Generator().manual_seed(0))
     assert exact.relative_error(refined, true) < 0.95 * exact.relative_error(rendered, true)
 
 
-def test_shipped_weights_record_their_subjects_and_credit():
-    record = load_weights(SHIPPED_WEIGHTS)[1]
+@pytest.mark.parametrize(
+    ("path", "kind"), [(SHIPPED_WEIGHTS, DualBranch), (volume_refiner.SHIPPED_WEIGHTS, VolumeNetwork)]
+)
+def test_shipped_weights_record_their_subjects_and_credit(path, kind):
+    record = load_weights(path, kind)[1]
+    assert path.stat().st_size < 20e6
     training, validation = record["training_subjects"], record["validation_subjects"]
     assert len(set(training.values()) | set(validation.values())) == len(training) + len(validation) == 20
     assert not {"abdomen", "chest", "engine", "foot", "head"} & (training.keys() | validation.keys())

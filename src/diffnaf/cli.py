@@ -36,14 +36,14 @@ def _options(
 def reconstruct(
     scan: Annotated[Path, Argument(help="A folder with vectors.txt or meta_data.json, or a NAF .pickle.")],
     output: Annotated[Path, Option("--output", "-o", help="The volume to write: .nii.gz, .nii or .npy.")],
-    method: Annotated[str | None, Option(help="diff-naf (default), naf, tv, sart or fdk.")] = None,
+    method: Annotated[str | None, Option(help="diff-naf-plus (default), diff-naf, naf, tv, sart or fdk.")] = None,
     views: Annotated[int | None, Option(help="Take this many evenly spread views, starting with the first.")] = None,
     size: Annotated[int | None, Option(help="Voxels along the longest side.")] = None,
     voxel: Annotated[float | None, Option(help="Side of a voxel in mm.")] = None,
     iterations: Annotated[
-        int | None, Option(help="Sweeps of sart, steps of tv or naf, or steps in each round of diff-naf (paper: 1500).")
+        int | None, Option(help="Sweeps of sart, or steps of the tv or naf fit (paper: 1500 in each round).")
     ] = None,
-    rounds: Annotated[int | None, Option(help="Rounds of refinement in diff-naf. Default: 3.")] = None,
+    rounds: Annotated[int | None, Option(help="Rounds of refinement. Default: 6, or 3 in diff-naf.")] = None,
     weights: Annotated[Path | None, Option(help="A refiner from diffnaf train, in place of the shipped one.")] = None,
     values: Annotated[
         Literal["intensity", "transmission", "line-integral"] | None,
@@ -76,7 +76,11 @@ def reconstruct(
 @app.command()
 def simulate(
     volume: Annotated[
-        str, Argument(help="NIfTI, TIFF stack, .npy, a folder of DICOM or TIFF slices, or a phantom: head or solids.")
+        str,
+        Argument(
+            help="NIfTI, TIFF stack, .npy, a folder of DICOM or TIFF slices, or a phantom: head, solids, machined, "
+            "shells, lattice, foam, fibres or texture."
+        ),
     ],
     output: Annotated[Path, Option("--output", "-o", help="The new scan folder.")],
     views: Annotated[int, Option(help="Number of views.")] = 20,
@@ -105,10 +109,14 @@ def simulate(
 def train(
     volumes: Annotated[Path, Argument(help="A folder with a volume file, or a subfolder of slices, for each subject.")],
     output: Annotated[Path, Option("--output", "-o", help="The .safetensors file to write.")],
-    steps: Annotated[int, Option(help="Training steps.")] = 10000,
-    scans: Annotated[int, Option(help="Scans to simulate and fit.")] = 64,
-    size: Annotated[int, Option(help="Most voxels across a simulated scan.")] = 128,
-    iterations: Annotated[int | None, Option(help="Steps of each scan's fit. Default: as in reconstruct.")] = None,
+    refiner: Annotated[str, Option(help="volume, for diff-naf-plus, or views, for diff-naf.")] = "volume",
+    start: Annotated[str | None, Option("--from", help="Weights to fine-tune: a file, or 'shipped'.")] = None,
+    steps: Annotated[
+        int | None, Option(help="Training steps. Default: the shipped recipe's, or fewer with --from.")
+    ] = None,
+    scans: Annotated[int | None, Option(help="Scans to simulate and fit. Default: likewise.")] = None,
+    size: Annotated[int, Option(help="Voxels across most of the simulated scans.")] = 128,
+    iterations: Annotated[int | None, Option(help="Steps of each scan's first fit.")] = None,
     validate: Annotated[
         list[str] | None, Option(help="A subject to set aside; may be repeated. Default: one in five.")
     ] = None,
@@ -116,11 +124,13 @@ def train(
     device: Device = None,
     seed: Seed = 0,
 ) -> None:
-    """Train diff-naf's refiner. The same command resumes a run that was stopped."""
+    """Train or fine-tune a refiner. The same command resumes a run that was stopped."""
     with reporting() as progress:
         gain = diffnaf.train(
             volumes,
             output,
+            refiner=refiner,
+            start=start,
             steps=steps,
             scans=scans,
             size=size,
@@ -131,7 +141,7 @@ def train(
             seed=seed,
             progress=progress,
         )
-    print(f"Wrote {output}: {gain:+.2f} dB on validation views")
+    print(f"Wrote {output}: {gain:+.2f} dB on validation scans")
 
 
 @app.command()
@@ -141,7 +151,7 @@ def demo(
     size: Annotated[int, Option(min=16, max=256, help="Voxels along a side.")] = 64,
     device: Device = None,
 ) -> None:
-    """Compare diff-naf with FDK and SART on a phantom."""
+    """Compare diff-naf-plus with FDK and SART on a phantom."""
     from diffnaf.demo import run_demo
 
     with reporting() as progress:

@@ -1,5 +1,8 @@
 """How far a volume is from explaining a scan, measured so that descent converges quickly."""
 
+from copy import copy
+from typing import Self
+
 import numpy as np
 import torch
 from scipy.fft import next_fast_len
@@ -33,7 +36,8 @@ class DataTerm:
     It is scaled so that A' P A has norm 1: a gradient is then a volume, in 1/mm, whatever the geometry.
     """
 
-    def __init__(self, scan: Scan, grid: Grid, device: torch.device) -> None:
+    def __init__(self, scan: Scan, grid: Grid, device: torch.device, norm: float | None = None) -> None:
+        """`norm` is that of an earlier data term on the same rays, and saves finding it again."""
         self.projector = Projector(scan.geometry, grid)
         self.measured = torch.from_numpy(scan.line_integrals).to(device)
         self._root_weights = torch.from_numpy(scan.weights).to(device).sqrt()
@@ -41,10 +45,23 @@ class DataTerm:
         width = min(np.median(grid.extent) / scan.geometry.pitch_at(grid.centre)[1], columns)
         frequency = torch.fft.rfftfreq(padded_length(columns), device=device)
         self._response = frequency / (frequency**2 + (len(scan) / (np.pi * width)) ** 2).sqrt()
-        self._response /= self._norm()
+        self.norm = norm or self._norm()
+        self._response /= self.norm
 
     def __len__(self) -> int:
         return len(self.measured)
+
+    def in_units_of(self, unit: float) -> Self:
+        """The same term for volumes that are measured in this attenuation."""
+        scaled = copy(self)
+        scaled.measured = self.measured / unit
+        return scaled
+
+    def with_full_ramp(self) -> Self:
+        """A term, of any norm, that counts each frequency as the volume's own squared error does."""
+        ramped = copy(self)
+        ramped._response = torch.linspace(0, 1, len(self._response), device=self._response.device)
+        return ramped
 
     def weigh(self, residual: Tensor, views: slice = slice(None)) -> Tensor:
         """P r."""

@@ -23,6 +23,7 @@ from diffnaf.memory import require_memory
 from diffnaf.prepare import bin_to_grid, upright
 from diffnaf.progress import Progress, silent
 from diffnaf.refine.loop import diff_naf
+from diffnaf.refine.plus import diff_naf_plus
 from diffnaf.scan import Scan
 from diffnaf.settings import Settings
 from diffnaf.volume import Volume
@@ -40,13 +41,14 @@ class Method:
 
 
 METHODS = {
+    "diff-naf-plus": Method(diff_naf_plus, 400),
     "diff-naf": Method(diff_naf, 600),
     "naf": Method(naf, 600),
     "tv": Method(tv, 100),
     "sart": Method(sart, 32),
     "fdk": Method(fdk, 20, fits=False),
 }
-DEFAULT_METHOD = "diff-naf"
+DEFAULT_METHOD = "diff-naf-plus"
 _BYTES_PER_PIXEL = 80
 
 
@@ -64,10 +66,11 @@ def reconstruct(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Volume:
-    """Attenuation in 1/mm, by "diff-naf" (the default), "naf", "tv", "sart" or "fdk".
+    """Attenuation in 1/mm, by "diff-naf-plus" (the default), "diff-naf", "naf", "tv", "sart" or "fdk".
 
     `size` is the voxels along the longest side and `voxel` their side in mm; `grid` takes the place of both.
-    `rounds` and `weights` are for "diff-naf". `progress` is called with a stage's name, its steps done and its total.
+    `rounds` and `weights` are for the first two methods. `progress` is called with a stage's name, its steps done and
+    its total.
     """
     name = (method or DEFAULT_METHOD).lower()
     if name not in METHODS:

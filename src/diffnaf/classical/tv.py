@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from diffnaf.data_term import DataTerm
+from diffnaf.geometry import Views
 from diffnaf.grid import Grid
 from diffnaf.prepare import match_to_grid
 from diffnaf.progress import steps
@@ -17,7 +18,7 @@ from diffnaf.variation import add_adjoint, add_differences, shortened
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_ITERATIONS = 100
+_DEFAULT_ITERATIONS = 50
 _TRIAL_ITERATIONS = 30
 _WITHHELD_ONE_IN = 7
 # Weights are in units of the object's typical attenuation.
@@ -37,6 +38,13 @@ class _PrimalDual:
         self._misfit = torch.zeros_like(data.measured)
         self._flux = data.measured.new_zeros(3, *self.volume.shape)
 
+    def extended(self, data: DataTerm, views: Views) -> "_PrimalDual":
+        """A solver that goes on from here with more views, among which ours have these numbers."""
+        solver = _PrimalDual(data, self._unit)
+        solver.volume, solver._flux = self.volume, self._flux.clone()
+        solver._misfit[views] = self._misfit
+        return solver
+
     def run(self, weight: float, iterations: Iterable[int]) -> None:
         # A weak penalty needs long steps to move what the views leave open.
         step = float(np.clip(10 * (_USUAL_WEIGHT / weight) ** 0.5, 1, 30))
@@ -50,48 +58,80 @@ class _PrimalDual:
             self.volume, ahead = volume, self.volume.lerp(volume, 2)
 
 
+class Rehearsal:
+    """TV on most of the views, at the weight that best predicts the rest.
+
+    With the data term's ramp, the error on withheld views is the volume's own on their Fourier slices, plus constant
+    noise. `judge` measures it, and is None where there are too few views to withhold any.
+    """
+
+    def __init__(self, scan: Scan, grid: Grid, unit: float, settings: Settings) -> None:
+        withheld = np.arange(len(scan)) % _WITHHELD_ONE_IN == _WITHHELD_ONE_IN // 2
+        self.kept, self.weight, self._progress = np.flatnonzero(~withheld), _USUAL_WEIGHT, settings.progress
+        self.solver = _PrimalDual(DataTerm(scan[self.kept], grid, settings.device), unit)
+        self.judge: DataTerm | None = None
+        if scan.weights[withheld].any():
+            self.judge = DataTerm(scan[np.flatnonzero(withheld)], grid, settings.device)
+            self.weight = self._best_weight(self.judge)
+
+    def volume(self, weight: float, stage: str, iterations: int = _TRIAL_ITERATIONS) -> Tensor:
+        """The result from the kept views. It starts from the one before."""
+        self.solver.run(weight, steps(self._progress, stage, iterations))
+        return self.solver.volume
+
+    def _best_weight(self, judge: DataTerm) -> float:
+        """Walk downhill in the error, and take the bottom of a parabola through the lowest three."""
+        errors: dict[int, float] = {}
+
+        def error(rung: int) -> float:
+            if rung not in errors:
+                stage, count = f"Trying TV weight {len(errors) + 1}", _TRIAL_ITERATIONS * (1 if errors else 2)
+                errors[rung] = judge.value(self.volume(_USUAL_WEIGHT * _TRIAL_RATIO**rung, stage, count))
+            return errors[rung]
+
+        best = 0
+        for direction in (1, -1):
+            while error(best) > error(best + direction):
+                best += direction
+                if abs(best) == _MOST_TRIALS_EACH_WAY:
+                    return _USUAL_WEIGHT * _TRIAL_RATIO**best
+        below, middle, above = (errors[best + offset] for offset in (-1, 0, 1))
+        curvature = below - 2 * middle + above
+        bottom = best + ((below - above) / (2 * curvature) if curvature else 0)
+        return _VOLUME_OVER_VIEW_OPTIMUM * _USUAL_WEIGHT * _TRIAL_RATIO**bottom
+
+
+class TvFit:
+    """The volumes of least total variation for their misfit to the views. An empty scan has no rehearsal."""
+
+    def __init__(self, scan: Scan, grid: Grid, settings: Settings) -> None:
+        matched, self._settings = match_to_grid(scan, grid), settings
+        self.data = DataTerm(matched, grid, settings.device)
+        self.unit = self.data.typical_attenuation()
+        self.rehearsal = Rehearsal(matched, grid, self.unit, settings) if self.unit else None
+        if self.rehearsal:
+            log.info("TV weight: %.3g of the typical attenuation, %.3g per mm.", self.rehearsal.weight, self.unit)
+            self._first = self.rehearsal.solver.extended(self.data, self.rehearsal.kept)
+
+    def volume(self, weight: float | None = None) -> Tensor:
+        """At a weight other than the rehearsal's, if one is given."""
+        if not self.rehearsal:
+            return self.data.measured.new_zeros(self.data.projector.grid.shape)
+        solver, count = self._first.extended(self.data, slice(None)), self._settings.iterations or _DEFAULT_ITERATIONS
+        solver.run(weight or self.rehearsal.weight, steps(self._settings.progress, "TV", count))
+        return solver.volume
+
+
 def tv(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
-    """The volume of least total variation for its misfit to the views."""
-    scan = match_to_grid(scan, grid)
-    data = DataTerm(scan, grid, settings.device)
-    unit = data.typical_attenuation()
+    return TvFit(scan, grid, settings).volume()
+
+
+def solve_tv(data: DataTerm, unit: float, weight: float, iterations: Iterable[int]) -> Tensor:
     solver = _PrimalDual(data, unit)
-    if unit:
-        weight = choose_weight(scan, grid, unit, settings)
-        log.info("TV weight: %.3g of the typical attenuation, %.3g per mm.", weight, unit)
-        solver.run(weight, steps(settings.progress, "TV", settings.iterations or _DEFAULT_ITERATIONS))
+    solver.run(weight, iterations)
     return solver.volume
 
 
-def choose_weight(scan: Scan, grid: Grid, unit: float, settings: Settings) -> float:
-    """Walk downhill in the error on withheld views, and take the bottom of a parabola through the lowest three.
-
-    With the data term's ramp, that error is the volume's own on those views' Fourier slices, plus constant noise.
-    """
-    withheld = np.arange(len(scan)) % _WITHHELD_ONE_IN == _WITHHELD_ONE_IN // 2
-    if not scan.weights[withheld].any():
-        return _USUAL_WEIGHT
-    solver = _PrimalDual(DataTerm(scan[np.flatnonzero(~withheld)], grid, settings.device), unit)
-    judge = DataTerm(scan[np.flatnonzero(withheld)], grid, settings.device)
-    errors: dict[int, float] = {}
-
-    def error(rung: int) -> float:
-        if rung not in errors:
-            count = _TRIAL_ITERATIONS * (1 if errors else 2)  # later trials start from the one before
-            solver.run(
-                _USUAL_WEIGHT * _TRIAL_RATIO**rung,
-                steps(settings.progress, f"Trying TV weight {len(errors) + 1}", count),
-            )
-            errors[rung] = judge.value(solver.volume)
-        return errors[rung]
-
-    best = 0
-    for direction in (1, -1):
-        while error(best) > error(best + direction):
-            best += direction
-            if abs(best) == _MOST_TRIALS_EACH_WAY:
-                return _USUAL_WEIGHT * _TRIAL_RATIO**best
-    below, middle, above = (errors[best + offset] for offset in (-1, 0, 1))
-    curvature = below - 2 * middle + above
-    bottom = best + ((below - above) / (2 * curvature) if curvature else 0)
-    return _VOLUME_OVER_VIEW_OPTIMUM * _USUAL_WEIGHT * _TRIAL_RATIO**bottom
+def weight_for_noise(noise: float) -> float:
+    """A weight that needs no trials, from the noise in the data term's gradient, both in typical attenuations."""
+    return float(np.hypot(0.002, 0.95 * noise))

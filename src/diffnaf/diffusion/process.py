@@ -4,7 +4,7 @@ For a clean image x0, its degraded copy y and the residual r = y - x0, the state
 x_t = x0 + A_t r + B_t e, with e standard normal.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -37,6 +37,11 @@ class Process:
         a, b = self.schedule(t)
         residual_guess, noise_guess = model(clean + a * residual + b * noise, degraded, t)
         return ((residual_guess - residual).abs() + b * (noise_guess - noise).abs()).flatten(1).mean(1)
+
+    def disturbances(self, like: Tensor, steps: int, generator: torch.Generator) -> Iterator[Tensor]:
+        """B_t e at each of a sampler's steps, for one that starts every step afresh from its estimate of x0."""
+        for t in torch.linspace(STEPS, 0, steps + 1)[:-1]:
+            yield self.schedule(t)[1] * _noise_like(like, generator) if self.variance else like.new_zeros(())
 
     def sample(self, model: Model, degraded: Tensor, steps: int, generator: torch.Generator) -> Tensor:
         """An estimate of the clean images."""

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from safetensors import safe_open
@@ -12,25 +12,42 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from diffnaf.diffusion.network import Architecture, DualBranch
+from diffnaf.diffusion.volume_network import VolumeArchitecture, VolumeNetwork
 from diffnaf.errors import InputError
 from diffnaf.io.files import reading, replacing
 
-_VERSIONS = {"weights": 1, "checkpoint": 1, "pairs": 1}
+Net = TypeVar("Net", DualBranch, VolumeNetwork)
+
+_VERSIONS = {"weights": 2, "checkpoint": 1, "pairs": 1, "case": 1}
+_NETWORKS: dict[str, tuple[Any, Any]] = {
+    "views": (DualBranch, Architecture),
+    "volume": (VolumeNetwork, VolumeArchitecture),
+}
 
 
-def save_weights(network: DualBranch, record: Mapping[str, Any], path: Path) -> None:
-    save_tensors("weights", network.state_dict(), {"architecture": asdict(network.architecture), **record}, path)
+def save_weights(network: Net, record: Mapping[str, Any], path: Path) -> None:
+    described = {"refiner": _name(type(network)), "architecture": asdict(network.architecture), **record}
+    save_tensors("weights", network.state_dict(), described, path)
 
 
-def load_weights(path: Path) -> tuple[DualBranch, dict[str, Any]]:
+def load_weights(path: Path, kind: type[Net]) -> tuple[Net, dict[str, Any]]:
     """The network, on the CPU, and the record that was saved with it."""
     tensors, record = load_tensors("weights", path)
     with reading(path, "Give weights made by diffnaf train."):
-        stated = record["architecture"]
+        name, stated = record.get("refiner", "views"), record["architecture"]  # version 1 had only the one
+        if name != _name(kind):
+            raise InputError(
+                f"{path} holds a '{name}' refiner, where a '{_name(kind)}' one is needed. "
+                "--method diff-naf-plus takes the one from diffnaf train, and diff-naf that from train --refiner views."
+            )
         with torch.device("meta"):  # allocate nothing on a file's word
-            network = DualBranch(Architecture(**{**stated, "widths": tuple(stated["widths"])}))
+            network = kind(_NETWORKS[name][1](**{**stated, "widths": tuple(stated["widths"])}))
         network.load_state_dict(tensors, assign=True)
     return network.float().eval(), record
+
+
+def _name(kind: type) -> str:
+    return next(name for name, (network, _) in _NETWORKS.items() if network is kind)
 
 
 def save_tensors(kind: str, tensors: Mapping[str, Tensor], record: Mapping[str, Any], path: Path) -> None:

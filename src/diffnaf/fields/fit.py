@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from diffnaf.classical.tv import choose_weight
+from diffnaf.classical.tv import Rehearsal
 from diffnaf.data_term import DataTerm
 from diffnaf.fields.naf import Naf
 from diffnaf.grid import Grid
@@ -43,7 +43,7 @@ class FieldFit:
         matched = match_to_grid(scan, grid)
         self._measured = DataTerm(matched, grid, settings.device)
         self._unit = self._measured.typical_attenuation()
-        self._smoothing = choose_weight(matched, grid, self._unit, settings) if self._unit else 0.0
+        self._smoothing = Rehearsal(matched, grid, self._unit, settings).weight if self._unit else 0.0
 
         coarse_grid = grid.with_shape(np.ceil(np.divide(grid.shape, 2)))
         coarse = DataTerm(match_to_grid(scan, coarse_grid), coarse_grid, settings.device)

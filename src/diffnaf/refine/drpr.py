@@ -16,7 +16,7 @@ SAMPLING_STEPS = 2
 
 
 def load_refiner(path: Path | None, device: torch.device) -> DualBranch:
-    network, _ = load_weights(path or SHIPPED_WEIGHTS)
+    network, _ = load_weights(path or SHIPPED_WEIGHTS, DualBranch)
     if network.architecture.dimensions != 2:
         raise InputError(f"{path} does not refine views. Give weights made by diffnaf train.")
     return network.to(device)

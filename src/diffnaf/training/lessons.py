@@ -1,38 +1,38 @@
-"""Simulate the pairs once, and keep them on disk."""
+"""Simulated scans, each made when it is first needed and then kept on disk."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from torch import Tensor
 
 from diffnaf.diffusion.weights import load_tensors, save_tensors
-from diffnaf.phantoms import solids
-from diffnaf.progress import silent, steps
+from diffnaf.progress import silent
 from diffnaf.settings import Settings
-from diffnaf.training.pairs import make_pairs
-from diffnaf.training.subjects import Subject
 
-_PHANTOM_ONE_IN = 6
+Lesson = dict[str, Tensor]
 
 
-def lessons(subjects: Sequence[Subject], count: int, size: int, folder: Path, settings: Settings) -> list[Tensor]:
-    """The pairs of `count` scans of the subjects in turn, and of some random solids. Finished ones are reused."""
-    stage = f"Simulating {folder.name} scans"
-    return [_lesson(subjects, index, size, folder, settings) for index in steps(settings.progress, stage, count)]
+@dataclass(frozen=True)
+class Lessons:
+    """`make` takes a lesson's number and its own random generator. `kind` names the files' format."""
 
+    kind: str
+    make: Callable[[int, np.random.Generator, Settings], Lesson]
+    count: int
+    folder: Path
+    settings: Settings
 
-def _lesson(subjects: Sequence[Subject], index: int, size: int, folder: Path, settings: Settings) -> Tensor:
-    path = folder / f"{index:05}.safetensors"
-    if not path.exists():
-        random = np.random.default_rng([settings.seed, index, *folder.name.encode()])
-        seed = int(random.integers(2**31))
-        phantoms, turn = divmod(index, _PHANTOM_ONE_IN)
-        if turn == _PHANTOM_ONE_IN - 1:
-            volume = solids(2 * size, seed)
-        else:
-            volume = subjects[(index - phantoms) % len(subjects)].attenuation()
-        pairs = make_pairs(volume, size, random, replace(settings, seed=seed, progress=silent))
-        save_tensors("pairs", {"pairs": pairs}, {}, path)
-    return load_tensors("pairs", path)[0]["pairs"]
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Lesson]:
+        return (self[number] for number in range(self.count))
+
+    def __getitem__(self, number: int) -> Lesson:
+        path = self.folder / f"{number:05}.safetensors"
+        if not path.exists():
+            random = np.random.default_rng([self.settings.seed, number, *self.folder.name.encode()])
+            save_tensors(self.kind, self.make(number, random, replace(self.settings, progress=silent)), {}, path)
+        return load_tensors(self.kind, path)[0]

@@ -2,9 +2,8 @@
 
 import numpy as np
 import torch
-from scipy.spatial.transform import Rotation
 from torch import Tensor
-from torch.nn.functional import affine_grid, avg_pool3d, grid_sample
+from torch.nn.functional import avg_pool3d
 
 from diffnaf.fields.fit import FieldFit
 from diffnaf.grid import Grid
@@ -14,6 +13,7 @@ from diffnaf.refine.drat import Drat
 from diffnaf.scan import Scan
 from diffnaf.settings import Settings
 from diffnaf.simulation import add_noise, orbit_around
+from diffnaf.training.variations import random_slab
 from diffnaf.volume import Volume
 
 _PAIRS_PER_SCAN = 64
@@ -24,7 +24,7 @@ def make_pairs(subject: Volume, size: int, random: np.random.Generator, settings
     """[rendered or true, view, row, column] after DRAT, from one random scan of up to `size` voxels across."""
     across = 2 * round(size * min(random.uniform(0.5, 1.25), 1) / 2)
     grid = Grid((across, across, min(_SLAB_VOXELS, across)))
-    fine = _random_slab(subject, grid, random).to(settings.device)
+    fine = random_slab(subject, grid, random).to(settings.device)
     scan = _random_scan(fine, grid, random)
     fitted = FieldFit(scan, grid, settings).volume()
 
@@ -34,23 +34,6 @@ def make_pairs(subject: Volume, size: int, random: np.random.Generator, settings
     rendered, true = projector(fitted), projector(avg_pool3d(fine[None], 2)[0])
     drat = Drat(rendered)
     return torch.stack([drat.apply(rendered), drat.apply(true)]).cpu()
-
-
-def _random_slab(subject: Volume, grid: Grid, random: np.random.Generator) -> Tensor:
-    """Part of the subject, turned and stretched, at twice the grid's resolution so that no fit is exact."""
-    values, extent = torch.from_numpy(subject.values), subject.grid.extent
-    pose = Rotation.from_euler("z", random.uniform(0, 2 * np.pi) * random.integers(2))
-    pose *= Rotation.random(rng=random) if random.random() < 0.25 else Rotation.identity()
-    stretch = random.uniform(0.85, 1.15, 3) * random.choice([-1, 1], 3) * random.uniform(0.9, 1.2)
-    linear = pose.as_matrix() * stretch * grid.extent / grid.extent.max() * extent.max() / extent[:, None]
-
-    # Centre the slab on a slice drawn by its mass, so that it is never empty.
-    mass = subject.values.sum((0, 1), dtype=float)
-    height = (2 * random.choice(len(mass), p=mass / mass.sum()) + 1) / len(mass) - 1
-    affine = np.column_stack([linear[::-1, ::-1], [0.7 * height, 0, 0]])  # torch counts axes from the last
-    points = affine_grid(torch.tensor(affine[None]).float(), [1, 1, *(2 * n for n in grid.shape)], align_corners=False)
-    slab = grid_sample(values[None, None], points, align_corners=False)[0, 0]
-    return (slab / values.max()) ** random.uniform(0.8, 1.3)
 
 
 def _random_scan(fine: Tensor, grid: Grid, random: np.random.Generator) -> Scan:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -12,31 +13,38 @@ from typing import Any
 import torch
 
 from diffnaf.devices import choose_device
-from diffnaf.diffusion.weights import load_tensors, save_tensors, save_weights
+from diffnaf.diffusion.weights import load_tensors, load_weights, save_tensors, save_weights
 from diffnaf.errors import InputError
 from diffnaf.io.files import check_writable
 from diffnaf.memory import require_memory
 from diffnaf.progress import Progress, silent
 from diffnaf.progress import steps as counted
+from diffnaf.seeding import seeded
 from diffnaf.settings import Settings
 from diffnaf.training.learner import Learner
-from diffnaf.training.lessons import lessons
-from diffnaf.training.subjects import WORK_SUFFIX, split_subjects
+from diffnaf.training.lessons import Lessons
+from diffnaf.training.subjects import WORK_SUFFIX, Subject, split_subjects
+from diffnaf.training.view_learner import ViewLearner
+from diffnaf.training.volume_learner import VolumeLearner
 
 log = logging.getLogger(__name__)
 
+_LEARNERS: dict[str, type[Learner]] = {"volume": VolumeLearner, "views": ViewLearner}
 _STEPS_PER_CHECKPOINT = 250
-_STEPS_PER_VALIDATION = 1000
+_STEPS_PER_VALIDATION = 2000
 _SCANS_PER_VALIDATION_SCAN = 16
-_SMALLEST_SIZE = 16
+_MOST_VALIDATION_SCANS = 6
+_FINE_TUNING_SHARE = 1 / 8  # of the default steps and scans
 
 
 def train(
     volumes: str | PathLike[str],
     weights: str | PathLike[str],
     *,
-    steps: int = 10000,
-    scans: int = 64,
+    refiner: str = "volume",
+    start: str | PathLike[str] | None = None,
+    steps: int | None = None,
+    scans: int | None = None,
     size: int = 128,
     iterations: int | None = None,
     validate: Sequence[str] = (),
@@ -45,20 +53,27 @@ def train(
     seed: int = 0,
     progress: Progress = silent,
 ) -> float:
-    """Train the refiner on a folder of volumes. Returns its gain in dB on views of the subjects set aside.
+    """Train a refiner on a folder of volumes. Returns its gain in dB on scans of the subjects set aside.
 
-    It simulates `scans` scans of up to `size` voxels across, fits each for `iterations`, and learns for `steps`.
-    `validate` names the subjects to set aside; the default is one in five. The work is kept in a folder beside
-    `weights`, so that the same call resumes. `credit` is stored in the weights.
+    `refiner` is "volume", for diff-naf-plus, or "views", for diff-naf. `start` is a weights file to fine-tune, or
+    "shipped". It simulates `scans` scans about `size` voxels across, fits each for `iterations`, and learns for
+    `steps`. `validate` names the subjects to set aside; the default is one in five. The work is kept in a folder
+    beside `weights`, so that the same call resumes. `credit` is stored in the weights.
     """
     weights = Path(weights)
     check_writable(weights)
-    if min(steps, scans) < 1 or size < _SMALLEST_SIZE:
-        raise InputError(f"Give --steps and --scans of 1 or more and a --size of {_SMALLEST_SIZE} or more.")
+    if refiner not in _LEARNERS:
+        raise InputError(f"Unknown refiner '{refiner}'. Use one of {', '.join(_LEARNERS)}.")
+    kind, share = _LEARNERS[refiner], 1 if start is None else _FINE_TUNING_SHARE
+    steps = round(share * kind.default_steps) if steps is None else steps
+    scans = round(share * kind.default_scans) if scans is None else scans
+    if min(steps, scans) < 1 or size < kind.smallest_size:
+        raise InputError(f"Give --steps and --scans of 1 or more and a --size of {kind.smallest_size} or more.")
     require_memory(
-        (40_000 + 300 * scans) * size**2, f"Training on {scans} scans", "Use a smaller --size or fewer --scans."
+        kind.bytes_needed(scans, size), f"Training on {scans} scans", "Use a smaller --size or fewer --scans."
     )
     settings = Settings(choose_device(device), iterations, seed=seed, progress=progress)
+    network, origin = _starting_point(kind, start, seed)
     training, validation = split_subjects(Path(volumes), validate)
     log.info("Training on %d subjects; set aside: %s.", len(training), ", ".join(s.name for s in validation))
 
@@ -68,25 +83,48 @@ def train(
         "settings": {"size": size, "iterations": iterations, "seed": seed},
     }
     # Named by what the scans depend on, so that work on other subjects or settings is neither used nor lost.
-    work = weights.with_name(weights.name + WORK_SUFFIX) / hashlib.sha256(json.dumps(record).encode()).hexdigest()[:12]
+    work = weights.with_name(weights.name + WORK_SUFFIX) / _digest(record) / kind.work_folder
     record["settings"] |= {"scans": scans, "steps": steps}
-    study = lessons(training, scans, size, work / "training", settings)
-    exam = lessons(validation, max(scans // _SCANS_PER_VALIDATION_SCAN, 1), size, work / "validation", settings)
 
-    learner, checkpoint, done = Learner(seed, settings.device), work / f"checkpoint-{scans}-{steps}.safetensors", 0
+    def lessons(subjects: Sequence[Subject], count: int, name: str) -> Lessons:
+        return Lessons(kind.lesson_kind, partial(kind.make_lesson, subjects, size), count, work / name, settings)
+
+    learner = kind(network, lessons(training, scans, "training"), settings, fine_tuning=bool(origin))
+    exam = lessons(validation, min(max(scans // _SCANS_PER_VALIDATION_SCAN, 1), _MOST_VALIDATION_SCANS), "validation")
+    suffix = f"-from-{_digest(origin)}" if origin else ""
+    _learn(learner, steps, exam, work / f"checkpoint-{scans}-{steps}{suffix}.safetensors")
+
+    gain = learner.gain(exam)
+    record |= {"validation_gain_db": gain, "credit": credit, "diffnaf": version("diffnaf"), **origin}
+    save_weights(learner.network, record, weights)
+    return gain
+
+
+def _starting_point(kind: type[Learner], start: str | PathLike[str] | None, seed: int) -> tuple[Any, dict[str, Any]]:
+    """The network, and for one that is fine-tuned, the record of where it came from."""
+    with seeded(seed):
+        network = kind.new_network()
+    if start is None:
+        return network, {}
+    path = kind.shipped_weights if start == "shipped" else Path(start)
+    network, record = load_weights(path, type(network))
+    return network, {"fine_tuned_from": {**record, "sha256": hashlib.sha256(path.read_bytes()).hexdigest()}}
+
+
+def _learn(learner: Learner, steps: int, exam: Lessons, checkpoint: Path) -> None:
+    done = 0
     if checkpoint.exists():
         state, saved = load_tensors("checkpoint", checkpoint)
         learner.restore(state)
         done = saved["steps_done"]
         log.info("Resuming after step %d.", done)
-    for step in counted(progress, "Training", steps, done):
-        learner.learn(study, step, steps)
+    for step in counted(learner.settings.progress, "Training", steps, done):
+        learner.learn(step, steps)
         if (done := step + 1) % _STEPS_PER_CHECKPOINT == 0 or done == steps:
             save_tensors("checkpoint", learner.state(), {"steps_done": done}, checkpoint)
         if done % _STEPS_PER_VALIDATION == 0 and done < steps:
-            log.info("Step %d: %+.2f dB on validation views.", done, learner.gain(exam))
+            log.info("Step %d: %+.2f dB on validation scans.", done, learner.gain(exam))
 
-    gain = learner.gain(exam)
-    record |= {"validation_gain_db": gain, "credit": credit, "diffnaf": version("diffnaf")}
-    save_weights(learner.network, record, weights)
-    return gain
+
+def _digest(record: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(record).encode()).hexdigest()[:12]

@@ -1,0 +1,67 @@
+"""What the quality benchmarks share."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from scipy import ndimage
+
+import diffnaf
+from diffnaf.classical import tv
+from diffnaf.classical.tv import TvFit
+from diffnaf.phantoms import PHANTOMS
+from diffnaf.refine import plus
+
+SHARED = Path(__file__).parents[2] / "shared"
+PHANTOM_SEED = 2**31  # training draws its seeds from below this
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument("--weights", type=Path, help="in place of the shipped ones")
+    return options
+
+
+def subject(name: str, size: int) -> diffnaf.Volume:
+    """A validation subject or a phantom (as name:seed) in cubic voxels, `size` of them along its longest side."""
+    kind, _, seed = name.partition(":")
+    if seed:
+        volume = PHANTOMS[kind](size, PHANTOM_SEED + int(seed))
+        return diffnaf.Volume(ndimage.gaussian_filter(volume.values, 0.7), volume.grid)
+    volume = diffnaf.as_attenuation(diffnaf.load_volume(SHARED / "volumes" / "train" / f"{name}.nii.gz"), quiet=True)
+    shape = 2 * np.array(volume.grid.with_size(size // 2).shape)
+    values = ndimage.zoom(volume.values, shape / volume.grid.shape, order=1, mode="nearest", grid_mode=True)
+    return diffnaf.Volume(values, diffnaf.Grid(shape, volume.grid.extent.max() / size))
+
+
+def halved(volume: diffnaf.Volume) -> diffnaf.Volume:
+    """The truth for a reconstruction: scans come from a finer grid than any method works on."""
+    x, y, z = np.floor_divide(volume.grid.shape, 2)
+    return diffnaf.Volume(volume.values.reshape(x, 2, y, 2, z, 2).mean((1, 3, 5)), volume.grid.with_shape((x, y, z)))
+
+
+def measured(volume: diffnaf.Volume, geometry: diffnaf.Geometry, photons: float) -> diffnaf.Scan:
+    """A scan at the energy at which the longest ray has a line integral of 2."""
+    opacity = 2 / diffnaf.simulate(volume, geometry, photons=None).line_integrals.max()
+    scan = diffnaf.simulate(replace(volume, values=volume.values * opacity), geometry, photons=photons)
+    return diffnaf.Scan(geometry, scan.line_integrals / opacity)
+
+
+def tv_and_default(scan: diffnaf.Scan, **options) -> tuple[diffnaf.Volume, diffnaf.Volume, float]:
+    """Both results, and the share of the refiner's change that was kept. They share the search for TV's weight."""
+    fits: list[TvFit] = []
+
+    def fit_once(*arguments) -> TvFit:
+        if not fits:
+            fits.append(TvFit(*arguments))
+        return fits[0]
+
+    with patch.object(tv, "TvFit", fit_once), patch.object(plus, "TvFit", fit_once), patch.object(plus, "log") as log:
+        plain, refined = (diffnaf.reconstruct(scan, method, **options) for method in ("tv", None))
+    return plain, refined, log.info.call_args.args[1] / 100
+
+
+def psnr(values: np.ndarray, truth: np.ndarray, peak: float | None = None) -> float:
+    return float(10 * np.log10((peak or truth.max()) ** 2 / np.mean((values.clip(min=0) - truth) ** 2, dtype=float)))

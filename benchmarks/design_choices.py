@@ -1,0 +1,52 @@
+"""The volume refiner's choices and controls, in dB over tv, on validation subjects at 64³ from 16 views."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import torch
+from common import halved, measured, parser, psnr, subject
+
+import diffnaf
+from diffnaf.classical.tv import TvFit, solve_tv
+from diffnaf.diffusion.volume_network import VolumeNetwork
+from diffnaf.diffusion.weights import load_weights
+from diffnaf.noise import noise_in_gradient
+from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS, Problem, refine
+from diffnaf.settings import Settings
+from diffnaf.simulation import orbit_around
+
+SUBJECTS = ["chest_lidc0028", "head_vtk"]
+
+
+def variants(scan: diffnaf.Scan, grid: diffnaf.Grid, network: VolumeNetwork):
+    usual = Settings()
+    fit = TvFit(scan, grid, usual)
+    unit, weight, plain = fit.unit, fit.rehearsal.weight, fit.volume()
+    problem = Problem(fit.data.in_units_of(unit), plain / unit, noise_in_gradient(scan, fit.data) / unit, weight)
+    yield "tv", plain
+    for rounds in 1, 3, 6, 12:
+        yield f"{rounds} steps", unit * refine(network, problem, Settings(rounds=rounds))
+    yield "One look at each step", unit * refine(network, problem, usual, looks=1)
+    for noise_scale in 0.3, 1.0:
+        yield f"Noise of {noise_scale} spreads", unit * refine(network, problem, usual, noise_scale=noise_scale)
+    for method in "naf", "diff-naf":
+        start = torch.from_numpy(diffnaf.reconstruct(scan, method, grid=grid).values) / unit
+        yield f"From {method}", unit * refine(network, replace(problem, start=start), usual)
+    yield "Control: an untrained network", unit * refine(VolumeNetwork(network.architecture), problem, usual)
+    yield "Control: tv for 400 steps", solve_tv(fit.data, unit, weight, range(400))
+
+
+if __name__ == "__main__":
+    network, scores = (
+        load_weights(parser(__doc__).parse_args().weights or SHIPPED_WEIGHTS, VolumeNetwork)[0],
+        defaultdict(list),
+    )
+    for name in SUBJECTS:
+        fine = subject(name, 128)
+        truth = halved(fine)
+        for variant, values in variants(measured(fine, orbit_around(truth.grid, 16, 180), 1e5), truth.grid, network):
+            scores[variant].append(psnr(values.numpy(), truth.values))
+    for variant, decibels in scores.items():
+        gains = np.subtract(decibels, scores["tv"])
+        print(f"| {variant} |", *(f"{gain:+.2f} |" for gain in (*gains, gains.mean())))

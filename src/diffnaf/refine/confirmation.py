@@ -1,0 +1,35 @@
+"""How much of a change to a volume is borne out by views that had no part in it."""
+
+import numpy as np
+import torch
+from scipy.optimize import lsq_linear
+from torch import Tensor
+from torch.nn.functional import pad
+
+from diffnaf.data_term import DataTerm
+from diffnaf.prepare import pixels_per_voxel
+
+_BLUR_RANGE = (-0.08, 0.04)  # the variance of the views' blur less the projector's, in squared voxels
+
+
+def best_multiple(withheld: DataTerm, volume: Tensor, change: Tensor) -> float:
+    """The multiple of the change that brings the volume closest to the truth, as these views estimate it.
+
+    No scanner is exactly as sharp as the projector. A little blur is fitted too, or any change that happened to
+    mimic it would be rewarded.
+    """
+    judge = withheld.with_full_ramp()
+    predicted = judge.projector(volume)
+    terms = torch.stack([judge.projector(change), _blurring(predicted, judge), judge.measured - predicted])
+    products = (terms.flatten(1).double() @ judge.weigh(terms).flatten(1).double().T).cpu().numpy()
+    if not (np.isfinite(products).all() and products[0, 0] > 0):
+        return 0.0
+    root = np.linalg.cholesky(products / products[0, 0] + 1e-6 * np.eye(3)).T
+    return float(lsq_linear(root[:, :2], root[:, 2], tuple(zip((-np.inf, np.inf), _BLUR_RANGE, strict=True))).x[0])
+
+
+def _blurring(views: Tensor, data: DataTerm) -> Tensor:
+    """What a blur adds to the views, for each squared voxel of its variance."""
+    rows, columns = (pixels_per_voxel(data.projector.geometry, data.projector.grid) ** 2 / 2).tolist()
+    padded = pad(views, [1] * 4, mode="replicate")
+    return rows * padded.diff(2, 1)[:, :, 1:-1] + columns * padded.diff(2, 2)[:, 1:-1]

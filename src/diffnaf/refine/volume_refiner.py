@@ -1,0 +1,134 @@
+"""Residual diffusion on the volume, with data consistency between its steps.
+
+Everything here is in units of the object's typical attenuation, so the scale of a scan's values makes no difference.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from diffnaf.data_term import DataTerm
+from diffnaf.diffusion.process import Process
+from diffnaf.diffusion.volume_network import VolumeNetwork
+from diffnaf.progress import steps as counted
+from diffnaf.refine.consistency import correction
+from diffnaf.settings import Settings
+
+SHIPPED_WEIGHTS = Path(__file__).with_name("volume.safetensors")
+_DEFAULT_STEPS = 6
+_MIRRORS = ((), (-3, -2), (-2, -1), (-3,), (-1,), (-3, -2, -1), (-2,), (-3, -1))
+_USUAL_SPREAD = 0.03
+_SPREAD_RANGE = (0.002, 0.12)
+_CONSISTENCY_ITERATIONS = 3
+_DAMPING = 5.0
+_ALIASING = 0.002  # detail finer than a voxel disturbs the gradient as noise does
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`start` is the TV result at `weight`, and `noise` the deviation of the data term's gradient."""
+
+    data: DataTerm
+    start: Tensor
+    noise: float
+    weight: float
+
+
+@dataclass(frozen=True)
+class Step:
+    """What the network was shown, and the estimate that came of it: `consistent` less the network's residual."""
+
+    channels: Tensor
+    conditions: Tensor
+    consistent: Tensor
+    estimate: Tensor
+
+
+def refine(
+    network: VolumeNetwork,
+    problem: Problem,
+    settings: Settings,
+    stage: str = "Refining",
+    *,
+    looks: int = 2,
+    noise_scale: float = 0.0,
+) -> Tensor:
+    """The mean of the sampler's later estimates, which scatter about a better one than any of them."""
+    count = _DEFAULT_STEPS if settings.rounds is None else settings.rounds
+    sampler = refine_steps(network, problem, count, torch.Generator().manual_seed(settings.seed), looks, noise_scale)
+    mean = problem.start
+    for step in counted(settings.progress, stage, count):
+        mean = mean.lerp(next(sampler).estimate, 1 / max(step - count // 3 + 1, 1))
+    return mean
+
+
+def refine_steps(
+    network: VolumeNetwork, problem: Problem, steps: int, generator: torch.Generator, looks: int, noise_scale: float
+) -> Iterator[Step]:
+    """The sampler. Its noise, at first `noise_scale` times each voxel's expected error, falls by RDDM's schedule.
+
+    Each step averages the network's answers from 1 or 2 `looks` at the volume, turned in other ways.
+    """
+    data, estimate, spread = problem.data, problem.start, torch.full_like(problem.start, _USUAL_SPREAD)
+    scale, damping = float(np.hypot(0.008, problem.noise)), _DAMPING * (problem.noise**2 + _ALIASING**2)
+    for step, disturbance in enumerate(Process(noise_scale**2).disturbances(estimate, steps, generator)):
+        state = estimate + spread * disturbance
+        gradient = data.gradient(state)
+        # Not the spread squared: a few unsure voxels would then take up all of the noise.
+        change = correction(data, gradient, _USUAL_SPREAD * spread, damping, _CONSISTENCY_ITERATIONS)
+        consistent = state + change
+        channels = torch.stack(
+            [
+                change / scale,
+                gradient / (0.6 * scale),
+                _detail(consistent) / 0.06,
+                (state - problem.start) / 0.04,
+                2 * consistent - 1,
+                spread.log() + 4,
+            ]
+        )
+        conditions = _conditions(problem, step)
+        residual, log_spread = _predict(network, channels, conditions, _scan_axis(data), step, looks)
+        estimate, spread = (consistent - residual).clamp_(min=0), log_spread.exp_().clamp_(*_SPREAD_RANGE)
+        yield Step(channels, conditions, consistent, estimate)
+
+
+def _conditions(problem: Problem, step: int) -> Tensor:
+    views_per_voxel = len(problem.data) / np.median(problem.start.shape)
+    ratios = np.clip([views_per_voxel / 0.25, problem.noise / 0.006, problem.weight / 0.006], 0.15, 12)
+    return problem.start.new_tensor([step == 0, 2 / (step + 1) - 1, *np.log(ratios)])
+
+
+def _scan_axis(data: DataTerm) -> int:
+    """The grid's axis that the rays run least along, counted from the end. In training it is the last."""
+    rays = data.projector.geometry.source - data.projector.grid.centre
+    return -1 - int(np.argmin(np.square(rays).sum(0)[::-1]))
+
+
+@torch.no_grad()
+def _predict(
+    network: VolumeNetwork, channels: Tensor, conditions: Tensor, axis: int, step: int, looks: int
+) -> list[Tensor]:
+    """Each step sees the volume mirrored another way, so that the network's own quirks do not add up."""
+    total = channels.new_zeros(2, *channels.shape[1:])
+    for look in range(looks):
+        mirrors, across = _MIRRORS[(step + 5 * look) % len(_MIRRORS)], (-3, -3 + look)
+        turned = channels.movedim(axis, -1).transpose(*across).flip(mirrors)
+        outputs = torch.cat(network(turned[None], conditions[None]))
+        total += outputs.flip(mirrors).transpose(*across).movedim(-1, axis)
+    return list(total / looks)
+
+
+def _detail(volume: Tensor) -> Tensor:
+    """The volume less its blur by [1, 2, 1] / 4 along each axis."""
+    blurred = pad(volume[None], [1] * 6, mode="replicate")[0]
+    for axis, size in enumerate(volume.shape):
+        blurred = (blurred.narrow(axis, 0, size) + blurred.narrow(axis, 2, size)).add_(
+            blurred.narrow(axis, 1, size), alpha=2
+        )
+    return volume - blurred / 64

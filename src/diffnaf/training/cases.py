@@ -1,0 +1,80 @@
+"""The volume refiner's lessons: simulated scans, each with its TV start and its truth."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool3d
+
+from diffnaf.classical.tv import solve_tv, weight_for_noise
+from diffnaf.data_term import DataTerm
+from diffnaf.geometry import Geometry
+from diffnaf.grid import Grid
+from diffnaf.noise import noise_in_gradient
+from diffnaf.phantoms import PHANTOMS
+from diffnaf.prepare import match_to_grid
+from diffnaf.refine.volume_refiner import Problem
+from diffnaf.scan import Scan
+from diffnaf.settings import Settings
+from diffnaf.training.conditions import random_scan
+from diffnaf.training.subjects import Subject
+from diffnaf.training.variations import random_slab, restyled, weathered, with_inserts
+
+SMALLEST_SIZE = 32
+_PHANTOM_SHARE = 0.35
+_PHANTOMS = {
+    "machined": 0.36,
+    "shells": 0.18,
+    "solids": 0.12,
+    "texture": 0.14,
+    "lattice": 0.07,
+    "foam": 0.07,
+    "fibres": 0.06,
+}
+_WIDTHS = {1.0: 0.66, 0.5: 0.1, 0.75: 0.14, 1.5: 0.06, 2.0: 0.04}  # in units of the usual size
+_START_ITERATIONS = 50
+
+
+def make_case(
+    subjects: Sequence[Subject], size: int, random: np.random.Generator, settings: Settings
+) -> dict[str, Tensor]:
+    """One random scan of a random object, usually `size` voxels across."""
+    across = max(16 * round(size * random.choice(list(_WIDTHS), p=list(_WIDTHS.values())) / 16), SMALLEST_SIZE)
+    # Thin slabs give more different scans for the same work.
+    grid = Grid((across, across, min(across, SMALLEST_SIZE * (2 if across < size else 1))))
+    fine = _random_object(subjects, grid, random).to(settings.device)
+    raw = random_scan(fine, grid, random)
+    scan = match_to_grid(raw, grid)
+    data = DataTerm(scan, grid, settings.device)
+    unit = data.typical_attenuation()
+    noise = noise_in_gradient(raw, data) / unit
+    # The weight that withheld views would choose scatters about the rule's.
+    weight = weight_for_noise(noise) * np.exp(random.normal(0, 0.35))
+    return {
+        "truth": avg_pool3d(fine[None], 2)[0] / unit,
+        "start": solve_tv(data, unit, weight, range(settings.iterations or _START_ITERATIONS)) / unit,
+        "vectors": torch.from_numpy(scan.geometry.vectors),
+        "line_integrals": data.measured / unit,
+        "numbers": torch.tensor([data.norm, noise, weight]),
+    }
+
+
+def _random_object(subjects: Sequence[Subject], grid: Grid, random: np.random.Generator) -> Tensor:
+    if random.random() < _PHANTOM_SHARE:
+        make = PHANTOMS[random.choice(list(_PHANTOMS), p=list(_PHANTOMS.values()))]
+        values = weathered(make(2 * grid.shape[0], int(random.integers(2**31)), 2 * grid.shape[2]).values, random)
+    else:
+        subject = subjects[int(random.integers(len(subjects)))].attenuation()
+        values = restyled(random_slab(subject, grid, random, random.uniform(0, 0.04)).numpy(), random)
+    if not values.any():
+        return _random_object(subjects, grid, random)
+    return torch.from_numpy(with_inserts(values, random) if random.random() < 0.4 else values)
+
+
+def open_case(case: dict[str, Tensor], device: torch.device) -> tuple[Problem, Tensor]:
+    """What the refiner is given, and the truth."""
+    images, (norm, noise, weight) = case["line_integrals"].cpu().numpy(), case["numbers"].tolist()
+    scan = Scan(Geometry(case["vectors"].numpy(), images.shape[1:]), images)
+    data = DataTerm(scan, Grid(case["truth"].shape), device, norm)
+    return Problem(data, case["start"].to(device), noise, weight), case["truth"].to(device)

@@ -1,0 +1,60 @@
+"""The states that the volume refiner has lately been in, to learn from in crops."""
+
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool3d
+
+from diffnaf.refine.volume_refiner import Step
+
+_BLOCK = 8
+_SMALLEST_ERROR = 0.004**2
+
+
+@dataclass(frozen=True)
+class _State:
+    """`maps` holds the network's channels and then the true residual. `odds` are those of each block to be drawn."""
+
+    maps: Tensor
+    conditions: Tensor
+    error: float
+    odds: np.ndarray
+
+
+class Replay:
+    def __init__(self, capacity: int) -> None:
+        self._states: deque[_State] = deque(maxlen=capacity)
+
+    def __len__(self) -> int:
+        return len(self._states)
+
+    def add(self, step: Step, truth: Tensor) -> None:
+        residual = (step.consistent - truth)[None]
+        # Crops of air teach nothing, so blocks are drawn by their error.
+        errors = avg_pool3d(residual**2, _BLOCK)[0].double().cpu().numpy() + 1e-12
+        odds = errors**0.7 / (errors**0.7).sum()
+        self._states.append(_State(torch.cat([step.channels, residual]).half(), step.conditions, errors.mean(), odds))
+
+    def draw(self, count: int, shape: tuple[int, ...], random: np.random.Generator) -> tuple[Tensor, ...]:
+        """Batches of channels, conditions, true residuals, and the squared errors to measure each crop against."""
+        large = [state for state in self._states if all(np.greater_equal(state.maps.shape[1:], shape))]
+        if not large:
+            return self.draw(count, self._states[0].maps.shape[1:], random)
+        states = [large[index] for index in random.integers(len(large), size=count)]
+        maps = torch.stack([_crop(state, shape, random) for state in states]).float()
+        # Mostly the scan's error, so that a dB counts alike in every scan; partly the crop's, to tame outliers.
+        errors = maps.new_tensor([state.error for state in states]) + maps[:, -1].square().mean((1, 2, 3)) / 4
+        return maps[:, :-1], torch.stack([state.conditions for state in states]), maps[:, -1], errors + _SMALLEST_ERROR
+
+
+def _crop(state: _State, shape: tuple[int, ...], random: np.random.Generator) -> Tensor:
+    """Mirrored, and with x and y exchanged, at random."""
+    block = np.unravel_index(random.choice(state.odds.size, p=state.odds.ravel()), state.odds.shape)
+    first = np.multiply(block, _BLOCK) + random.integers(_BLOCK, size=3) - np.floor_divide(shape, 2)
+    first = first.clip(0, np.subtract(state.maps.shape[1:], shape))
+    x, y, z = map(slice, first, first + shape)
+    crop = state.maps[:, x, y, z].flip([axis for axis in (1, 2, 3) if random.integers(2)])
+    return crop.transpose(1, 2) if random.integers(2) else crop

@@ -1,0 +1,95 @@
+"""How the volume refiner of diff-naf-plus learns: from the states that its own sampler reaches."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from diffnaf.diffusion.volume_network import VolumeArchitecture, VolumeNetwork
+from diffnaf.progress import silent
+from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS, refine, refine_steps
+from diffnaf.settings import Settings
+from diffnaf.training.cases import SMALLEST_SIZE, make_case, open_case
+from diffnaf.training.learner import Learner
+from diffnaf.training.lessons import Lessons
+from diffnaf.training.replay import Replay
+from diffnaf.training.subjects import Subject
+
+_SCANS_REMEMBERED = 80
+_SCANS_AT_THE_START = 24
+_STEPS_PER_SCAN = 30
+_LONGEST_ROLLOUT = 5
+# Small crops learn fastest; large ones teach what lies far from a crop's edge.
+_SMALL_CROP, _LARGE_CROP = (32, 32, 32), (48, 48, 32)
+_BATCH_RANGE = (5, 14)  # in small crops, from the first step to the last
+_SPREAD_WEIGHT = 0.03
+_SMALLEST_SPREAD = 0.002
+
+
+class VolumeLearner(Learner[VolumeNetwork]):
+    lesson_kind, work_folder, shipped_weights = "case", "volume", SHIPPED_WEIGHTS
+    default_steps, default_scans, smallest_size = 12000, 270, SMALLEST_SIZE
+    rates, weight_decay = (7e-3, 2e-3), 0.04
+
+    def __init__(self, network: VolumeNetwork, lessons: Lessons, settings: Settings, fine_tuning: bool) -> None:
+        super().__init__(network, lessons, settings, fine_tuning)
+        self._replay = Replay(_SCANS_REMEMBERED * _LONGEST_ROLLOUT)
+
+    @staticmethod
+    def new_network() -> VolumeNetwork:
+        return VolumeNetwork(VolumeArchitecture())
+
+    @staticmethod
+    def cooling(share_done: float) -> float:
+        """Most of the error cannot be learned, so gradients are noisy and the rates have to fall early."""
+        return 1 - (max(share_done - 0.2, 0) / 0.8) ** 0.5
+
+    @staticmethod
+    def bytes_needed(scans: int, size: int) -> float:
+        return 1e9 + (80_000 + 550 * _LONGEST_ROLLOUT * _SCANS_REMEMBERED) * size**2
+
+    @staticmethod
+    def make_lesson(
+        subjects: Sequence[Subject], size: int, index: int, random: np.random.Generator, settings: Settings
+    ) -> dict[str, Tensor]:
+        return make_case(subjects, size, random, settings)
+
+    def loss(self, step: int, total: int, random: np.random.Generator) -> Tensor:
+        """The squared error of the residual, and the Laplace likelihood of what is left under the predicted spread."""
+        first_fill = min(_SCANS_AT_THE_START, len(self.lessons))
+        newest = first_fill + step // _STEPS_PER_SCAN
+        if not self._replay:  # at the start, or on resuming
+            for number in range(newest - first_fill, newest):
+                self._roll_out(number, _rollout_steps(step / total), random)
+        if step % _STEPS_PER_SCAN == 0:
+            self._roll_out(newest, _rollout_steps(step / total), random)
+
+        shape = _LARGE_CROP if random.random() < 0.4 * step / total else _SMALL_CROP
+        count = round(np.interp(step, (0, total), _BATCH_RANGE) * np.prod(_SMALL_CROP) / np.prod(shape))
+        channels, conditions, true, usual_errors = self._replay.draw(count, shape, random)
+        residual, log_spread = self.network(channels, conditions)
+        squares = (residual - true).square()
+        surprise = (squares.detach() + _SMALLEST_SPREAD**2).sqrt() * (-log_spread).exp() + log_spread
+        return (squares.mean((1, 2, 3)) / usual_errors).log1p().mean() + _SPREAD_WEIGHT * surprise.mean()
+
+    def gain(self, lessons: Lessons) -> float:
+        gains = []
+        for lesson in lessons:
+            problem, truth = open_case(lesson, self.settings.device)
+            refined = refine(self.network, problem, replace(self.settings, progress=silent))
+            gains.append(20 * float(((problem.start - truth).norm() / (refined - truth).norm()).log10()))
+        return float(np.mean(gains))
+
+    def _roll_out(self, number: int, steps: int, random: np.random.Generator) -> None:
+        problem, truth = open_case(self.lessons[number % len(self.lessons)], self.settings.device)
+        generator = torch.Generator().manual_seed(int(random.integers(2**63)))
+        noise_scale = random.uniform(0, 1) if random.random() < 0.25 else 0.0
+        for step in refine_steps(self.network, problem, steps, generator, looks=1, noise_scale=noise_scale):
+            self._replay.add(step, truth)
+
+
+def _rollout_steps(share_done: float) -> int:
+    """Later steps have little to teach until the earlier ones work."""
+    return min(1 + int(np.ceil(8 * share_done)), _LONGEST_ROLLOUT)

@@ -1,0 +1,120 @@
+import exact
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.functional import conv3d
+
+from diffnaf import Geometry, Grid, Scan, reconstruct
+from diffnaf.data_term import DataTerm
+from diffnaf.diffusion import winograd
+from diffnaf.diffusion.volume_network import VolumeArchitecture, VolumeNetwork
+from diffnaf.diffusion.weights import load_weights, save_weights
+from diffnaf.noise import pixel_noise
+from diffnaf.refine.confirmation import best_multiple
+from diffnaf.refine.consistency import correction
+from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS
+from diffnaf.settings import CPU
+from diffnaf.simulation import add_noise
+
+TRUTH = exact.values(exact.GRID)
+METAL = [*exact.ELLIPSOIDS, (0.4, (-5, 6, 2), (2, 2, 5), (0.3, 0, 0))]
+
+
+def decibels_over_tv(scan, truth, **options):
+    plain, refined = (reconstruct(scan, name, grid=exact.GRID, **options).values for name in ("tv", None))
+    return 20 * np.log10(exact.relative_error(plain, truth) / exact.relative_error(refined, truth))
+
+
+@given(st.tuples(st.integers(3, 4), st.sampled_from([8, 24]), *[st.integers(5, 15)] * 3), st.sampled_from([1, 2**21]))
+def test_winograd_equals_the_direct_sum_and_its_gradients(shape, floats_per_batch):
+    torch.manual_seed(0)
+    layer, features = winograd.Convolution(shape[1], shape[1], 3, padding=1), torch.randn(shape, requires_grad=True)
+    leaves, push = [features, layer.weight, layer.bias], torch.randn(shape)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(winograd, "_FLOATS_PER_BATCH", floats_per_batch)
+        found, expected = (
+            [output.detach(), *torch.autograd.grad(output, leaves, push)]
+            for output in (layer(features), conv3d(*leaves, padding=1))
+        )
+    for one, other in zip(found, expected, strict=True):
+        assert exact.relative_error(one, other) < 1e-4
+
+
+@pytest.mark.parametrize("shape", [(7, 10, 1), (16, 9, 13)])
+def test_each_gate_acts_on_its_own_voxel(shape):
+    network, channels = VolumeNetwork(VolumeArchitecture((8, 8))), torch.randn(2, 6, *shape)
+    with torch.no_grad():
+        assert not network(channels, torch.zeros(2, 5))[0].any()
+        network.last.bias[24:32] = 100  # the second gate, for all eight voxels of a patch
+        torch.testing.assert_close(network(channels, torch.zeros(2, 5))[0], channels[:, 1])
+
+
+def test_consistency_solves_its_normal_equations():
+    grid = Grid((4, 3, 2), 10.0)
+    data, random = DataTerm(exact.scan(exact.full_turn(3)), grid, CPU), torch.Generator().manual_seed(0)
+    variance, estimate = torch.rand(2, *grid.shape, generator=random) + 0.1
+    change = correction(data, data.gradient(estimate), variance, 0.05, 40)
+    assert exact.relative_error(data.gradient(estimate + change), -0.05 * change / variance) < 1e-3
+
+
+@pytest.mark.parametrize("deviation", [0.01, 0.1])
+def test_noise_is_told_from_the_images(deviation, sparse_scan):
+    noisy = sparse_scan.line_integrals + np.random.default_rng(0).normal(0, deviation, sparse_scan.geometry.shape)
+    noisy[:, ::7, 5::9] = np.nan
+    assert pixel_noise(Scan(sparse_scan.geometry, noisy)) == pytest.approx(deviation, rel=0.2)
+
+
+@pytest.mark.parametrize(("overshoot", "multiple"), [(1, 1), (4, 0.25), (-1, -1), (0, 0)])
+def test_withheld_views_confirm_only_what_is_true(overshoot, multiple, sparse_scan):
+    judge, truth = DataTerm(sparse_scan[:2], exact.GRID, CPU), torch.from_numpy(TRUTH)
+    assert best_multiple(judge, truth / 2, overshoot * truth / 2) == pytest.approx(multiple, abs=0.03)
+
+
+def test_the_default_is_well_ahead_of_tv(sparse_scan):
+    noisy = add_noise(sparse_scan.line_integrals, 1e5, np.random.default_rng(0))
+    assert decibels_over_tv(Scan(sparse_scan.geometry, noisy), TRUTH) > 2
+
+
+@pytest.mark.parametrize(
+    ("geometry", "photons", "parts"),
+    [
+        (exact.full_turn(70, pixel=2.2, detector_shape=(36, 46)), 1e6, exact.ELLIPSOIDS),
+        (exact.full_turn(15), 50, exact.ELLIPSOIDS),
+        (exact.full_turn(15), 1e5, METAL),
+        (exact.circle(np.arange(15) * 4), 1e5, exact.ELLIPSOIDS),
+    ],
+    ids=["dense", "heavy noise", "metal", "60 degrees"],
+)
+def test_the_default_is_no_worse_than_tv_on_unusual_scans(geometry, photons, parts):
+    noisy = add_noise(exact.line_integrals(geometry, parts), photons, np.random.default_rng(0))
+    assert decibels_over_tv(Scan(geometry, noisy), exact.values(exact.GRID, parts)) > -0.2
+
+
+def test_the_scanners_axis_may_be_any_of_the_grids(sparse_scan):
+    rolled = Scan(Geometry(np.roll(sparse_scan.geometry.vectors, 1, 2), (52, 68)), sparse_scan.line_integrals)
+    upright, plain = (reconstruct(sparse_scan, name, grid=Grid(24, 2.0)).values for name in (None, "tv"))
+    lying = reconstruct(rolled, grid=Grid(24, 2.0)).values.transpose(1, 2, 0)
+    assert exact.relative_error(lying, upright) < exact.relative_error(plain, upright) / 5
+
+
+def test_nothing_is_made_of_noise_alone():
+    geometry = exact.full_turn(15)
+    scan = Scan(geometry, add_noise(np.zeros(geometry.shape, np.float32), 1e4, np.random.default_rng(0)))
+    plain, refined = (np.linalg.norm(reconstruct(scan, name, grid=exact.GRID).values) for name in ("tv", None))
+    assert refined < 1.02 * plain
+
+
+@pytest.mark.parametrize("spoil", [lambda bias: bias.add_(3), lambda bias: bias.fill_(np.nan)], ids=["biased", "NaN"])
+def test_a_bad_refiner_is_overruled(spoil, sparse_scan, tmp_path):
+    network = load_weights(SHIPPED_WEIGHTS, VolumeNetwork)[0]
+    spoil(network.last.bias.detach())
+    save_weights(network, {}, tmp_path / "bad.safetensors")
+    assert decibels_over_tv(sparse_scan, TRUTH, weights=tmp_path / "bad.safetensors") > -0.2
+
+
+def test_no_rounds_give_the_tv_result(sparse_scan):
+    assert np.array_equal(
+        reconstruct(sparse_scan, size=16, rounds=0).values, reconstruct(sparse_scan, "tv", size=16).values
+    )
