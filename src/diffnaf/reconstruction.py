@@ -41,7 +41,7 @@ class Method:
 
 
 METHODS = {
-    "diff-naf-plus": Method(diff_naf_plus, 400),
+    "diff-naf-plus": Method(diff_naf_plus, 600),
     "diff-naf": Method(diff_naf, 600),
     "naf": Method(naf, 600),
     "tv": Method(tv, 100),
