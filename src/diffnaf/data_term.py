@@ -9,12 +9,15 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from diffnaf.errors import InputError
+from diffnaf.geometry import Views
 from diffnaf.grid import Grid
+from diffnaf.prepare import pixels_per_voxel
 from diffnaf.projector import Projector
 from diffnaf.scan import Scan
 
 _POWER_STEPS = 8
 _ROUGH_STEPS = 5
+_BOOST = np.array([0.16, 0.08])  # in squared voxels, across rows and along them, where aliasing is worse
 
 
 def filter_rows(images: Tensor, response: Tensor) -> Tensor:
@@ -45,11 +48,19 @@ class DataTerm:
         width = min(np.median(grid.extent) / scan.geometry.pitch_at(grid.centre)[1], columns)
         frequency = torch.fft.rfftfreq(padded_length(columns), device=device)
         self._response = frequency / (frequency**2 + (len(scan) / (np.pi * width)) ** 2).sqrt()
+        self._column_boost = 0.0
         self.norm = norm or self._norm()
         self._response /= self.norm
 
     def __len__(self) -> int:
         return len(self.measured)
+
+    def __getitem__(self, views: Views) -> Self:
+        """The part that some of the views make up. Its norm is 1 or less."""
+        part = copy(self)
+        part.projector, part.measured = self.projector[views], self.measured[views]
+        part._root_weights = self._root_weights[views]
+        return part
 
     def in_units_of(self, unit: float) -> Self:
         """The same term for volumes that are measured in this attenuation."""
@@ -63,9 +74,22 @@ class DataTerm:
         ramped._response = torch.linspace(0, 1, len(self._response), device=self._response.device)
         return ramped
 
+    def sharpened(self) -> Self:
+        """A term that makes up for part of the projector's blur, so that a few steps restore fine detail too."""
+        sharp = copy(self)
+        rows, columns = (_BOOST * pixels_per_voxel(self.projector.geometry, self.projector.grid) ** 2).tolist()
+        phases = torch.linspace(0, torch.pi, len(self._response), device=self._response.device)
+        sharp._column_boost, sharp._response = rows, self._response * (1 + 2 * columns * (1 - phases.cos()))
+        return sharp
+
     def weigh(self, residual: Tensor, views: slice = slice(None)) -> Tensor:
         """P r."""
-        return self._root_weights[views] * filter_rows(self._root_weights[views] * residual, self._response)
+        weighed = filter_rows(self._root_weights[views] * residual, self._response)
+        if self._column_boost:
+            rises = weighed.diff(dim=-2).mul_(self._column_boost)
+            weighed[..., :-1, :].sub_(rises)
+            weighed[..., 1:, :].add_(rises)
+        return self._root_weights[views] * weighed
 
     def residual(self, volume: Tensor) -> Tensor:
         return self.projector(volume) - self.measured

@@ -58,16 +58,49 @@ def zeros(_: Any) -> Any:
     return _VECTOR(), lambda *_: ir.Constant(_FLOATS, [0.0] * LANES)
 
 
+def _repeated(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(ir.Constant(_FLOATS, ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.Constant(_INDICES, [0] * LANES))
+
+
 @intrinsic
 def add_scaled(_: Any, total: Any, factor: Any, vector: Any) -> Any:
     """total + factor * vector"""
 
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        first = builder.insert_element(ir.Constant(_FLOATS, ir.Undefined), arguments[1], ir.IntType(32)(0))
-        factors = builder.shuffle_vector(first, first, ir.Constant(_INDICES, [0] * LANES))
-        return builder.fadd(arguments[0], builder.fmul(factors, arguments[2], flags=["contract"]), flags=["contract"])
+        product = builder.fmul(_repeated(builder, arguments[1]), arguments[2], flags=["contract"])
+        return builder.fadd(arguments[0], product, flags=["contract"])
 
     return _VECTOR(total, types.float32, vector), emit
+
+
+@intrinsic
+def dot(_: Any, one: Any, other: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        total = builder.fmul(*arguments)
+        for bit in (4, 2, 1):
+            partners = ir.Constant(_INDICES, [lane ^ bit for lane in range(LANES)])
+            total = builder.fadd(total, builder.shuffle_vector(total, total, partners))
+        return builder.extract_element(total, ir.IntType(32)(0))
+
+    return types.float32(one, other), emit
+
+
+@intrinsic
+def overlaps(_: Any, low: Any, high: Any) -> Any:
+    """The length that [low, high] shares with each of [0, 1], [1, 2] and so on."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        def clamped(value: Any) -> Any:
+            vector = _repeated(builder, value)
+            for comparison, first in (">", 0.0), ("<", 1.0):
+                limit = ir.Constant(_FLOATS, [first + lane for lane in range(LANES)])
+                vector = builder.select(builder.fcmp_ordered(comparison, vector, limit), vector, limit)
+            return vector
+
+        return builder.fsub(clamped(arguments[1]), clamped(arguments[0]))
+
+    return _VECTOR(types.float32, types.float32), emit
 
 
 @intrinsic

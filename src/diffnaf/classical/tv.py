@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from diffnaf.data_term import DataTerm
@@ -58,6 +59,10 @@ class _PrimalDual:
             self.volume, ahead = volume, self.volume.lerp(volume, 2)
 
 
+def withheld_views(count: int) -> NDArray[np.bool_]:
+    return np.arange(count) % _WITHHELD_ONE_IN == _WITHHELD_ONE_IN // 2
+
+
 class Rehearsal:
     """TV on most of the views, at the weight that best predicts the rest.
 
@@ -66,7 +71,7 @@ class Rehearsal:
     """
 
     def __init__(self, scan: Scan, grid: Grid, unit: float, settings: Settings) -> None:
-        withheld = np.arange(len(scan)) % _WITHHELD_ONE_IN == _WITHHELD_ONE_IN // 2
+        withheld = withheld_views(len(scan))
         self.kept, self.weight, self._progress = np.flatnonzero(~withheld), _USUAL_WEIGHT, settings.progress
         self.solver = _PrimalDual(DataTerm(scan[self.kept], grid, settings.device), unit)
         self.judge: DataTerm | None = None

@@ -5,17 +5,29 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, pad, silu
+from torch.nn.functional import interpolate, linear, pad, silu
 
 from diffnaf.diffusion.winograd import Convolution
 
 CONVOLUTIONS: dict[int, type[nn.Conv2d | nn.Conv3d]] = {2: nn.Conv2d, 3: nn.Conv3d}
+_SLICES = 4
 
 
 def _gate(features: Tensor) -> Tensor:
     """Products of features let a filter follow an edge's direction, which sums learn more slowly."""
     plain, gated = features.chunk(2, 1)
-    return torch.cat([silu(plain), plain.tanh() * gated], 1)
+    if features.requires_grad:
+        return torch.cat([silu(plain), plain.tanh() * gated], 1)
+    for part, other in zip(plain.split(_SLICES, 2), gated.split(_SLICES, 2), strict=True):  # in place, to save memory
+        other.mul_(part.tanh())
+        silu(part, inplace=True)
+    return features
+
+
+def padded_to(images: Tensor, multiple: int) -> Tensor:
+    """[batch, channel, ...] with its far edges repeated until its sizes are multiples of this."""
+    margins = [end for size in reversed(images.shape[2:]) for end in (0, -size % multiple)]
+    return pad(images, margins, mode="replicate") if any(margins) else images
 
 
 class _Block(nn.Module):
@@ -26,7 +38,7 @@ class _Block(nn.Module):
         self.first, self.second = (convolution(width, width, 3, padding=1) for _ in range(2))
 
     def forward(self, features: Tensor) -> Tensor:
-        return features + self.second(self._activation(self.first(features)))
+        return self.second(self._activation(self.first(features))).add_(features)
 
 
 class UNet(nn.Module):
@@ -44,13 +56,26 @@ class UNet(nn.Module):
         self.decoders = nn.ModuleList(_Block(dimensions, width, gated) for width in widths[:-1])
 
     def forward(self, images: Tensor) -> Tensor:
-        sizes = images.shape[2:]
-        margins = [end for size in reversed(sizes) for end in (0, -size % 2 ** len(self.downs))]
-        padded = pad(images, margins, mode="replicate") if any(margins) else images
-        features, skips = self.encoders[0](self.entry(padded)), []
+        return self.levels(self.entry(padded_to(images, self.stride)))[(..., *map(slice, images.shape[2:]))]
+
+    @property
+    def stride(self) -> int:
+        return 2 ** len(self.downs)
+
+    @property
+    def reach(self) -> int:
+        """How far `levels` looks beyond a block of `stride` pixels, in whole blocks' worth of pixels."""
+        return 6 * self.stride
+
+    def levels(self, features: Tensor) -> Tensor:
+        """All but the entry. Sizes must be multiples of `stride`."""
+        features, skips = self.encoders[0](features), []
         for level, down in enumerate(self.downs):
             skips.append(features)
             features = self.encoders[level + 1](down(features))
         for level in reversed(range(len(skips))):
-            features = self.decoders[level](skips[level] + interpolate(self.ups[level](features), scale_factor=2))
-        return features[(..., *map(slice, sizes))]
+            up = self.ups[level]
+            # Torch's own 1 x 1 x 1 convolution would put the channels first, and back again.
+            narrowed = linear(features.movedim(1, -1), up.weight.flatten(1), up.bias).movedim(-1, 1)
+            features = self.decoders[level](interpolate(narrowed, scale_factor=2).add_(skips.pop()))
+        return features

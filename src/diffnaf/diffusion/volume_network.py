@@ -4,20 +4,21 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, silu
+from torch.nn.functional import linear, silu
 
-from diffnaf.diffusion.unet import UNet
+from diffnaf.diffusion.unet import UNet, padded_to
 
 _PATCH = 2
 _RESIDUAL_SCALE = 0.03
+_VOXELS_PER_SLAB = 2**17  # to stay in the cache
 
 
 @dataclass(frozen=True)
 class VolumeArchitecture:
-    """Of the `channels` that it reads, the first `gated` may pass into the residual. `conditions` are plain numbers."""
+    """It reads the first `channels`, and the first `gated` may pass into the residual. `conditions` are plain numbers."""
 
     widths: tuple[int, ...] = (48, 96, 96)
-    channels: int = 6
+    channels: int = 7
     gated: int = 3
     conditions: int = 5
 
@@ -41,26 +42,55 @@ class VolumeNetwork(nn.Module):
 
     def forward(self, channels: Tensor, conditions: Tensor) -> tuple[Tensor, Tensor]:
         """From [batch, channel, x, y, z] and [batch, condition], the residual and the log of its error's deviation."""
-        shape, gated = channels.shape[2:], self.architecture.gated
-        patches = _to_patches(channels)
-        everywhere = conditions[:, None, None, None].expand(*patches.shape[:4], -1)
+        shape, channels = channels.shape[2:], padded_to(channels[:, : self.architecture.channels], self.stride)
+        batch, _, x, y, z = channels.shape
+        whole = torch.is_grad_enabled() or channels.device.type != "cpu"
+        thickness = x if whole else max(_VOXELS_PER_SLAB // (_PATCH * batch * y * z), 1)
+        slabs = [slice(first, first + thickness) for first in range(0, x // _PATCH, thickness)]
+
+        def entered() -> Tensor:
+            features = channels.new_empty(batch, x // _PATCH, y // _PATCH, z // _PATCH, self.hidden.in_features)
+            for slab in slabs:
+                features[:, slab] = self._enter(_patches(channels)[..., slab, :, :], conditions)
+            return features.movedim(-1, 1)
+
+        features = self.trunk.levels(entered()).movedim(1, -1)
+        outputs = channels.new_empty(batch, 2, x, y, z)
+        for slab in slabs:
+            gated = _patches(channels[:, : self.architecture.gated])[..., slab, :, :]
+            _patches(outputs)[..., slab, :, :] = self._leave(features[:, slab], gated)
+        residual, log_spread = outputs[(..., *map(slice, shape))].unbind(1)
+        return residual, log_spread
+
+    @property
+    def stride(self) -> int:
+        """Parts of a volume give the whole's answer only if they start at multiples of this."""
+        return _PATCH * self.trunk.stride
+
+    @property
+    def reach(self) -> int:
+        """No voxel further than this from a block of `stride` voxels bears on the block's answer."""
+        return _PATCH * self.trunk.reach
+
+    def _enter(self, patches: Tensor, conditions: Tensor) -> Tensor:
+        """The trunk's entry, as a matrix product that leaves the features last."""
+        flat = patches.flatten(5).flatten(1, 4)
+        weights, by_condition = self.trunk.entry.weight.flatten(1).split([flat.shape[1], conditions.shape[1]], 1)
         # Compressed, so that metal or heavy noise stays within the range that was learned.
-        squeezed = patches.flatten(-2) * (1 + patches.flatten(-2).abs() / 4).rsqrt()
-        features = self.trunk(torch.cat([squeezed, everywhere], -1).movedim(-1, 1)).movedim(1, -1)
-        outputs = self.last(torch.cat([features, silu(self.hidden(features))], -1)).unflatten(-1, (-1, _PATCH**3))
-        free, spread, gates = outputs.split([1, 1, gated], -2)
-        residual = free[..., 0, :] + (gates * patches[..., :gated, :]).sum(-2) / gated
-        return _RESIDUAL_SCALE * _from_patches(residual, shape), _from_patches(spread[..., 0, :], shape) - 4
+        squeezed = flat.abs().div_(4).add_(1).rsqrt_().mul_(flat)
+        bias = linear(conditions, by_condition, self.trunk.entry.bias)[:, None]
+        return bias.baddbmm(squeezed.mT, weights.T.expand(len(flat), -1, -1)).unflatten(1, patches.shape[5:])
+
+    def _leave(self, features: Tensor, gated: Tensor) -> Tensor:
+        """The patches of the residual and of the log spread."""
+        flat = features.flatten(1, 3)
+        plain, bent = self.last.weight.expand(len(flat), -1, -1).chunk(2, -1)
+        outputs = self.last.bias[:, None].baddbmm(plain, flat.mT).baddbmm_(bent, silu(self.hidden(flat)).mT)
+        free, spread, gates = outputs.view(len(flat), -1, *gated.shape[2:]).split([1, 1, gated.shape[1]], 1)
+        return torch.cat([_RESIDUAL_SCALE * (free + (gates * gated).mean(1, keepdim=True)), spread - 4], 1)
 
 
-def _to_patches(channels: Tensor) -> Tensor:
-    """[batch, x, y, z, channel, voxel of the patch]"""
-    margins = [end for size in reversed(channels.shape[2:]) for end in (0, size % _PATCH)]
-    even = pad(channels, margins, mode="replicate") if any(margins) else channels
-    split = even.unflatten(4, (-1, _PATCH)).unflatten(3, (-1, _PATCH)).unflatten(2, (-1, _PATCH))
-    return split.permute(0, 2, 4, 6, 1, 3, 5, 7).flatten(-3)
-
-
-def _from_patches(patches: Tensor, shape: torch.Size) -> Tensor:
-    split = patches.unflatten(-1, (_PATCH,) * 3).permute(0, 1, 4, 2, 5, 3, 6)
-    return split.flatten(5).flatten(3, 4).flatten(1, 2)[(..., *map(slice, shape))]
+def _patches(volumes: Tensor) -> Tensor:
+    """A view of [batch, channel, x, y, z], as [batch, channel, 2, 2, 2, x / 2, y / 2, z / 2]."""
+    split = volumes.unflatten(4, (-1, _PATCH)).unflatten(3, (-1, _PATCH)).unflatten(2, (-1, _PATCH))
+    return split.permute(0, 1, 3, 5, 7, 2, 4, 6)

@@ -81,15 +81,21 @@ def pixel_slopes(view: Array, row: int, column: int) -> tuple[int, Box, Real]:
     inverse = 1.0 / along[0]
     low_a, high_a = _slope_range(a, along, inverse)
     low_b, high_b = _slope_range(b, along, inverse)
-    length = math.sqrt((x[0] * view[3, 0]) ** 2 + (y[0] * view[3, 1]) ** 2 + (z[0] * view[3, 2]) ** 2) * abs(inverse)
+    length = _root((x[0] * view[3, 0]) ** 2 + (y[0] * view[3, 1]) ** 2 + (z[0] * view[3, 2]) ** 2) * abs(inverse)
     return side + (1 if inverse < 0 else 0), (low_a, high_a, low_b, high_b), length
+
+
+@register_jitable(forceinline=True)
+def _root(square: Real) -> Real:
+    """In single precision, which lengths can afford and positions cannot."""
+    return math.sqrt(np.float32(square))
 
 
 @register_jitable(forceinline=True)
 def _slope_range(across: Component, along: Component, inverse: Real) -> tuple[Real, Real]:
     # The pixel's outline is skewed; an upright box of the same variance stands in for it.
     slope = across[0] * inverse
-    half = 0.5 * math.sqrt((across[1] - slope * along[1]) ** 2 + (across[2] - slope * along[2]) ** 2)
+    half = 0.5 * _root((across[1] - slope * along[1]) ** 2 + (across[2] - slope * along[2]) ** 2)
     return (across[0] - half) * abs(inverse), (across[0] + half) * abs(inverse)
 
 

@@ -10,18 +10,19 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from diffnaf.data_term import DataTerm
 from diffnaf.diffusion.process import Process
 from diffnaf.diffusion.volume_network import VolumeNetwork
 from diffnaf.progress import steps as counted
+from diffnaf.refine.clues import Clues
 from diffnaf.refine.consistency import correction
+from diffnaf.refine.prediction import predict
+from diffnaf.refine.visibility import unseen_edges
 from diffnaf.settings import Settings
 
 SHIPPED_WEIGHTS = Path(__file__).with_name("volume.safetensors")
 _DEFAULT_STEPS = 6
-_MIRRORS = ((), (-3, -2), (-2, -1), (-3,), (-1,), (-3, -2, -1), (-2,), (-3, -1))
 _USUAL_SPREAD = 0.03
 _SPREAD_RANGE = (0.002, 0.12)
 _CONSISTENCY_ITERATIONS = 3
@@ -41,11 +42,10 @@ class Problem:
 
 @dataclass(frozen=True)
 class Step:
-    """What the network was shown, and the estimate that came of it: `consistent` less the network's residual."""
+    """What the network was shown, and the estimate that came of it."""
 
-    channels: Tensor
+    clues: Clues
     conditions: Tensor
-    consistent: Tensor
     estimate: Tensor
 
 
@@ -74,28 +74,19 @@ def refine_steps(
 
     Each step averages the network's answers from 1 or 2 `looks` at the volume, turned in other ways.
     """
-    data, estimate, spread = problem.data, problem.start, torch.full_like(problem.start, _USUAL_SPREAD)
+    data, estimate, spread = problem.data.sharpened(), problem.start, torch.full_like(problem.start, _USUAL_SPREAD)
     scale, damping = float(np.hypot(0.008, problem.noise)), _DAMPING * (problem.noise**2 + _ALIASING**2)
+    unseen = unseen_edges(problem.start, data.projector.geometry, data.projector.grid)
     for step, disturbance in enumerate(Process(noise_scale**2).disturbances(estimate, steps, generator)):
         state = estimate + spread * disturbance
         gradient = data.gradient(state)
         # Not the spread squared: a few unsure voxels would then take up all of the noise.
         change = correction(data, gradient, _USUAL_SPREAD * spread, damping, _CONSISTENCY_ITERATIONS)
-        consistent = state + change
-        channels = torch.stack(
-            [
-                change / scale,
-                gradient / (0.6 * scale),
-                _detail(consistent) / 0.06,
-                (state - problem.start) / 0.04,
-                2 * consistent - 1,
-                spread.log() + 4,
-            ]
-        )
+        clues = Clues(state.add_(change), change, gradient, problem.start, spread, unseen, scale)
         conditions = _conditions(problem, step)
-        residual, log_spread = _predict(network, channels, conditions, _scan_axis(data), step, looks)
-        estimate, spread = (consistent - residual).clamp_(min=0), log_spread.exp_().clamp_(*_SPREAD_RANGE)
-        yield Step(channels, conditions, consistent, estimate)
+        residual, log_spread = predict(network, clues, conditions, _scan_axis(data), step, looks)
+        estimate, spread = (clues.consistent - residual).clamp_(min=0), log_spread.exp().clamp_(*_SPREAD_RANGE)
+        yield Step(clues, conditions, estimate)
 
 
 def _conditions(problem: Problem, step: int) -> Tensor:
@@ -110,25 +101,3 @@ def _scan_axis(data: DataTerm) -> int:
     return -1 - int(np.argmin(np.square(rays).sum(0)[::-1]))
 
 
-@torch.no_grad()
-def _predict(
-    network: VolumeNetwork, channels: Tensor, conditions: Tensor, axis: int, step: int, looks: int
-) -> list[Tensor]:
-    """Each step sees the volume mirrored another way, so that the network's own quirks do not add up."""
-    total = channels.new_zeros(2, *channels.shape[1:])
-    for look in range(looks):
-        mirrors, across = _MIRRORS[(step + 5 * look) % len(_MIRRORS)], (-3, -3 + look)
-        turned = channels.movedim(axis, -1).transpose(*across).flip(mirrors)
-        outputs = torch.cat(network(turned[None], conditions[None]))
-        total += outputs.flip(mirrors).transpose(*across).movedim(-1, axis)
-    return list(total / looks)
-
-
-def _detail(volume: Tensor) -> Tensor:
-    """The volume less its blur by [1, 2, 1] / 4 along each axis."""
-    blurred = pad(volume[None], [1] * 6, mode="replicate")[0]
-    for axis, size in enumerate(volume.shape):
-        blurred = (blurred.narrow(axis, 0, size) + blurred.narrow(axis, 2, size)).add_(
-            blurred.narrow(axis, 1, size), alpha=2
-        )
-    return volume - blurred / 64

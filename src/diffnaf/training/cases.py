@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool3d
 
-from diffnaf.classical.tv import solve_tv, weight_for_noise
+from diffnaf.classical.tv import solve_tv, weight_for_noise, withheld_views
 from diffnaf.data_term import DataTerm
 from diffnaf.geometry import Geometry
 from diffnaf.grid import Grid
@@ -19,21 +19,24 @@ from diffnaf.scan import Scan
 from diffnaf.settings import Settings
 from diffnaf.training.conditions import random_scan
 from diffnaf.training.subjects import Subject
-from diffnaf.training.variations import random_slab, restyled, weathered, with_inserts
+from diffnaf.training.variations import random_slab, restyled, weathered, with_flat_top, with_inserts
 
 SMALLEST_SIZE = 32
-_PHANTOM_SHARE = 0.35
+_PHANTOM_SHARE = 0.33
 _PHANTOMS = {
     "machined": 0.36,
-    "shells": 0.18,
-    "solids": 0.12,
-    "texture": 0.14,
+    "shells": 0.24,
+    "solids": 0.08,
+    "texture": 0.12,
     "lattice": 0.07,
     "foam": 0.07,
     "fibres": 0.06,
 }
 _WIDTHS = {1.0: 0.66, 0.5: 0.1, 0.75: 0.14, 1.5: 0.06, 2.0: 0.04}  # in units of the usual size
-_START_ITERATIONS = 50
+_SLAB = 40
+_FLAT_TOP_SHARE = 0.45
+_STEEPEST_SLANT = 0.26
+_START_ITERATIONS = (25, 55)
 
 
 def make_case(
@@ -42,33 +45,40 @@ def make_case(
     """One random scan of a random object, usually `size` voxels across."""
     across = max(16 * round(size * random.choice(list(_WIDTHS), p=list(_WIDTHS.values())) / 16), SMALLEST_SIZE)
     # Thin slabs give more different scans for the same work.
-    grid = Grid((across, across, min(across, SMALLEST_SIZE * (2 if across < size else 1))))
-    fine = _random_object(subjects, grid, random).to(settings.device)
-    raw = random_scan(fine, grid, random)
+    grid = Grid((across, across, min(across, 64 if across < size else _SLAB)))
+    # A slab stands for any part of a tall object, and most of all its top lies above the sources.
+    topmost = random.random() < _FLAT_TOP_SHARE
+    slant = _STEEPEST_SLANT * (random.uniform(0.2, 1) if topmost else random.uniform(0, 0.9) ** 1.5)
+    fine = _random_object(subjects, grid, topmost, random).to(settings.device)
+    raw = random_scan(fine, grid, slant, random)
     scan = match_to_grid(raw, grid)
     data = DataTerm(scan, grid, settings.device)
     unit = data.typical_attenuation()
     noise = noise_in_gradient(raw, data) / unit
     # The weight that withheld views would choose scatters about the rule's.
     weight = weight_for_noise(noise) * np.exp(random.normal(0, 0.35))
+    iterations = settings.iterations or random.integers(*_START_ITERATIONS)
+    # After its check, the default goes on from a start that lacks the withheld views.
+    first = data[np.flatnonzero(~withheld_views(len(scan)))] if random.random() < 0.5 else data
     return {
         "truth": avg_pool3d(fine[None], 2)[0] / unit,
-        "start": solve_tv(data, unit, weight, range(settings.iterations or _START_ITERATIONS)) / unit,
+        "start": solve_tv(first, unit, weight, range(iterations)) / unit,
         "vectors": torch.from_numpy(scan.geometry.vectors),
         "line_integrals": data.measured / unit,
         "numbers": torch.tensor([data.norm, noise, weight]),
     }
 
 
-def _random_object(subjects: Sequence[Subject], grid: Grid, random: np.random.Generator) -> Tensor:
+def _random_object(subjects: Sequence[Subject], grid: Grid, topmost: bool, random: np.random.Generator) -> Tensor:
     if random.random() < _PHANTOM_SHARE:
         make = PHANTOMS[random.choice(list(_PHANTOMS), p=list(_PHANTOMS.values()))]
         values = weathered(make(2 * grid.shape[0], int(random.integers(2**31)), 2 * grid.shape[2]).values, random)
     else:
         subject = subjects[int(random.integers(len(subjects)))].attenuation()
         values = restyled(random_slab(subject, grid, random, random.uniform(0, 0.04)).numpy(), random)
+    values = with_flat_top(values, random) if topmost else values
     if not values.any():
-        return _random_object(subjects, grid, random)
+        return _random_object(subjects, grid, topmost, random)
     return torch.from_numpy(with_inserts(values, random) if random.random() < 0.4 else values)
 
 

@@ -32,11 +32,12 @@ class Replay:
         return len(self._states)
 
     def add(self, step: Step, truth: Tensor) -> None:
-        residual = (step.consistent - truth)[None]
+        residual = (step.clues.consistent - truth)[None]
         # Crops of air teach nothing, so blocks are drawn by their error.
         errors = avg_pool3d(residual**2, _BLOCK)[0].double().cpu().numpy() + 1e-12
         odds = errors**0.7 / (errors**0.7).sum()
-        self._states.append(_State(torch.cat([step.channels, residual]).half(), step.conditions, errors.mean(), odds))
+        maps = torch.cat([step.clues.channels(), residual]).half()
+        self._states.append(_State(maps, step.conditions, errors.mean(), odds))
 
     def draw(self, count: int, shape: tuple[int, ...], random: np.random.Generator) -> tuple[Tensor, ...]:
         """Batches of channels, conditions, true residuals, and the squared errors to measure each crop against."""

@@ -70,3 +70,10 @@ def with_inserts(values: Values, random: np.random.Generator) -> Values:
     lesions = [insert(random.uniform(-1, 1) * random.uniform(0.2, 1.2), 9, "ellipsoid") for _ in range(8)]
     metal = [insert(random.uniform(3, 10), 6, "cylinder") for _ in range(4 * (random.random() < 0.15))]
     return (values + typical * gaussian_filter(canvas.paint(lesions + metal).values, 0.6)).clip(min=0)
+
+
+def with_flat_top(values: Values, random: np.random.Generator) -> Values:
+    """Cut off level. No ray of a circle runs along such a face, so only a prior can restore it."""
+    slices = values.shape[2]
+    depth = random.uniform(0.7, 0.97) * slices - np.arange(slices)
+    return values * np.clip(depth / random.uniform(1, 3), 0, 1).astype(np.float32)
