@@ -44,7 +44,7 @@ def test_winograd_equals_the_direct_sum_and_its_gradients(shape, floats_per_batc
 
 @pytest.mark.parametrize("shape", [(7, 10, 1), (16, 9, 13)])
 def test_each_gate_acts_on_its_own_voxel(shape):
-    network, channels = VolumeNetwork(VolumeArchitecture((8, 8))), torch.randn(2, 6, *shape)
+    network, channels = VolumeNetwork(VolumeArchitecture((8, 8))), torch.randn(2, 7, *shape)
     with torch.no_grad():
         assert not network(channels, torch.zeros(2, 5))[0].any()
         network.last.bias[24:32] = 100  # the second gate, for all eight voxels of a patch

@@ -1,16 +1,17 @@
 """The command: a thin layer over the public API."""
 
 import logging
+import os
 import sys
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
 import diffnaf
-from diffnaf.errors import InputError
+from diffnaf.errors import OUT_OF_MEMORY, InputError
 from diffnaf.terminal import reporting
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -34,12 +35,18 @@ def _options(
 
 @app.command()
 def reconstruct(
-    scan: Annotated[Path, Argument(help="A folder with vectors.txt or meta_data.json, or a NAF .pickle.")],
-    output: Annotated[Path, Option("--output", "-o", help="The volume to write: .nii.gz, .nii or .npy.")],
+    scans: Annotated[list[Path], Argument(help="Folders with vectors.txt or meta_data.json, or NAF .pickle files.")],
+    output: Annotated[
+        str,
+        Option(
+            "--output", "-o", help="The volume to write: .nii.gz, .nii or .npy. {name} stands for each scan's name."
+        ),
+    ],
     method: Annotated[str | None, Option(help="diff-naf-plus (default), diff-naf, naf, tv, sart or fdk.")] = None,
     views: Annotated[int | None, Option(help="Take this many evenly spread views, starting with the first.")] = None,
     size: Annotated[int | None, Option(help="Voxels along the longest side.")] = None,
     voxel: Annotated[float | None, Option(help="Side of a voxel in mm.")] = None,
+    fast: Annotated[bool, Option("--fast", help="A quick look, with no check against withheld views.")] = False,
     iterations: Annotated[
         int | None, Option(help="Sweeps of sart, or steps of the tv or naf fit (paper: 1500 in each round).")
     ] = None,
@@ -52,25 +59,14 @@ def reconstruct(
     device: Device = None,
     seed: Seed = 0,
 ) -> None:
-    """Reconstruct a scan into a volume of attenuation in 1/mm."""
-    from diffnaf.io.volumes import check_volume_path
+    """Reconstruct scans into volumes of attenuation in 1/mm. The same command resumes a run that was stopped."""
+    from diffnaf.jobs import reconstruct_files
+    from diffnaf.ranks import joined
 
-    check_volume_path(output)
-    with reporting() as progress:
-        volume = diffnaf.reconstruct(
-            diffnaf.load_scan(scan, views, values=values),
-            method,
-            size=size,
-            voxel=voxel,
-            iterations=iterations,
-            rounds=rounds,
-            weights=weights,
-            device=device,
-            seed=seed,
-            progress=progress,
-        )
-    diffnaf.save_volume(volume, output)
-    print(f"Wrote {output}")
+    options: dict[str, Any] = {"method": method, "size": size, "voxel": voxel, "fast": fast, "iterations": iterations}
+    options |= {"rounds": rounds, "weights": weights, "device": device, "seed": seed}
+    with joined(), reporting() as progress:
+        reconstruct_files(scans, output, {"views": views, "values": values}, options, progress)
 
 
 @app.command()
@@ -125,7 +121,9 @@ def train(
     seed: Seed = 0,
 ) -> None:
     """Train or fine-tune a refiner. The same command resumes a run that was stopped."""
-    with reporting() as progress:
+    from diffnaf.ranks import joined
+
+    with joined(), reporting() as progress:
         gain = diffnaf.train(
             volumes,
             output,
@@ -162,10 +160,12 @@ def demo(
 
 
 def main() -> None:
+    # Read by torch on Linux. Without huge pages, faults on fresh volumes can take a third of the time.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     logging.getLogger().addHandler(logging.NullHandler())  # a format library's complaints would repeat our error
     try:
         app(prog_name="diffnaf")
     except InputError as error:
         sys.exit(f"Error: {error}")
     except MemoryError:
-        sys.exit("Error: The machine ran out of memory. Use a smaller --size or fewer --views.")
+        sys.exit(f"Error: {OUT_OF_MEMORY}")

@@ -17,6 +17,7 @@ from diffnaf.scan import Scan
 
 _POWER_STEPS = 8
 _ROUGH_STEPS = 5
+_PIXELS_PER_BATCH = {"cpu": 2**18, "cuda": 2**24}  # to stay in the cache, and to bound the FFT's memory
 _BOOST = np.array([0.16, 0.08])  # in squared voxels, across rows and along them, where aliasing is worse
 
 
@@ -84,15 +85,20 @@ class DataTerm:
 
     def weigh(self, residual: Tensor, views: slice = slice(None)) -> Tensor:
         """P r."""
-        weighed = filter_rows(self._root_weights[views] * residual, self._response)
-        if self._column_boost:
-            rises = weighed.diff(dim=-2).mul_(self._column_boost)
-            weighed[..., :-1, :].sub_(rises)
-            weighed[..., 1:, :].add_(rises)
-        return self._root_weights[views] * weighed
+        weighed, batch = torch.empty_like(residual), _PIXELS_PER_BATCH[residual.device.type] // residual[0].numel() + 1
+        for target, images, roots in zip(
+            *(part.split(batch) for part in (weighed, residual, self._root_weights[views])), strict=True
+        ):
+            filtered = filter_rows(roots * images, self._response)
+            if self._column_boost:
+                rises = filtered.diff(dim=1).mul_(self._column_boost)
+                filtered[:, :-1].sub_(rises)
+                filtered[:, 1:].add_(rises)
+            torch.mul(roots, filtered, out=target)
+        return weighed
 
     def residual(self, volume: Tensor) -> Tensor:
-        return self.projector(volume) - self.measured
+        return self.projector(volume).sub_(self.measured)
 
     def value(self, volume: Tensor) -> float:
         residual = self.residual(volume)
@@ -101,8 +107,8 @@ class DataTerm:
     def gradient(self, volume: Tensor, views: slice = slice(None)) -> Tensor:
         """The gradient at a volume, or its estimate from some of the views."""
         projector = self.projector[views]
-        weighed = self.weigh(projector(volume) - self.measured[views], views)
-        return projector.adjoint(weighed * (len(self) / len(weighed)))
+        weighed = self.weigh(projector(volume).sub_(self.measured[views]), views)
+        return projector.adjoint(weighed.mul_(len(self) / len(weighed)))
 
     def typical_attenuation(self) -> float:
         """The attenuation that most of the object's mass has, from a rough fit. It is the solvers' unit."""

@@ -86,8 +86,7 @@ def margin_for_object(scan: Scan, grid: Grid) -> Floats:
         crossings = np.stack([(side * half - source) / rays for side in (-1.1, 1.1)])  # grazing rays do not count
     outside = crossings.min(0).max(-1) > crossings.max(0).min(-1)
     outside[:, [0, -1]] = outside[:, :, [0, -1]] = True
-    attenuating = values > _ATTENUATING * np.percentile(values, 99)
-    nearest = np.abs(_nearest_to_origin(source, rays) / half)[outside & attenuating]
+    nearest = np.abs(_nearest_to_origin(source, rays) / half)[outside & in_shadow(values)]
 
     reach = np.ones(3)
     for axis in range(3):
@@ -95,6 +94,10 @@ def margin_for_object(scan: Scan, grid: Grid) -> Floats:
         if len(offsets) > len(scan):  # more than noise or a stray pixel would give
             reach[axis] = max(_BEYOND_THE_EDGE * np.percentile(offsets, 99), 1)
     return np.ceil((reach - 1) * grid.shape / 2)
+
+
+def in_shadow(line_integrals: np.ndarray) -> np.ndarray:
+    return line_integrals > _ATTENUATING * np.percentile(line_integrals, 99)
 
 
 def _sampled(views: int) -> slice:

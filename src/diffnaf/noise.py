@@ -4,11 +4,12 @@ import numpy as np
 import torch
 
 from diffnaf.data_term import DataTerm
+from diffnaf.field_of_view import in_shadow
 from diffnaf.prepare import match_to_grid
 from diffnaf.scan import Scan
 
 _MEDIAN_OF_ABSOLUTE_NORMAL = 0.6745
-_SHADOW = 0.1  # of the scan's large line integrals
+_ENOUGH_PIXELS = 2**23
 
 
 def pixel_noise(scan: Scan) -> float:
@@ -16,9 +17,10 @@ def pixel_noise(scan: Scan) -> float:
 
     Second differences along both rows and columns leave little of the object, and their median ignores its edges.
     """
+    scan = scan[:: scan.weights.size // _ENOUGH_PIXELS + 1]
     values = np.where(scan.weights > 0, scan.line_integrals, np.nan)
     rough = np.diff(np.diff(values, 2, axis=1), 2, axis=2) / 6
-    shadow = values[:, 1:-1, 1:-1] > _SHADOW * np.percentile(scan.line_integrals, 99)
+    shadow = in_shadow(scan.line_integrals)[:, 1:-1, 1:-1]
     usable = rough[shadow & np.isfinite(rough)]
     return float(np.median(np.abs(usable))) / _MEDIAN_OF_ABSOLUTE_NORMAL if len(usable) else 0.0
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from os import PathLike
 from pathlib import Path
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from diffnaf.checkpoints import Checkpoints, fingerprint
 from diffnaf.classical.fdk import fdk
 from diffnaf.classical.sart import sart
 from diffnaf.classical.tv import tv
@@ -24,6 +25,7 @@ from diffnaf.prepare import bin_to_grid, upright
 from diffnaf.progress import Progress, silent
 from diffnaf.refine.loop import diff_naf
 from diffnaf.refine.plus import diff_naf_plus
+from diffnaf.refine.prediction import LARGEST_TILE
 from diffnaf.scan import Scan
 from diffnaf.settings import Settings
 from diffnaf.volume import Volume
@@ -38,10 +40,11 @@ class Method:
     run: Callable[[Scan, Grid, Settings], Tensor]
     bytes_per_voxel: int
     fits: bool = True
+    bytes_per_tile_voxel: int = 0
 
 
 METHODS = {
-    "diff-naf-plus": Method(diff_naf_plus, 600),
+    "diff-naf-plus": Method(diff_naf_plus, 60, bytes_per_tile_voxel=130),
     "diff-naf": Method(diff_naf, 600),
     "naf": Method(naf, 600),
     "tv": Method(tv, 100),
@@ -49,7 +52,7 @@ METHODS = {
     "fdk": Method(fdk, 20, fits=False),
 }
 DEFAULT_METHOD = "diff-naf-plus"
-_BYTES_PER_PIXEL = 80
+_BYTES_PER_PIXEL = 36
 
 
 def reconstruct(
@@ -59,18 +62,21 @@ def reconstruct(
     size: int | None = None,
     voxel: float | None = None,
     grid: Grid | None = None,
+    fast: bool = False,
     iterations: int | None = None,
     rounds: int | None = None,
     weights: str | PathLike[str] | None = None,
     device: str | torch.device | None = None,
     seed: int = 0,
+    checkpoints: str | PathLike[str] | None = None,
     progress: Progress = silent,
 ) -> Volume:
     """Attenuation in 1/mm, by "diff-naf-plus" (the default), "diff-naf", "naf", "tv", "sart" or "fdk".
 
     `size` is the voxels along the longest side and `voxel` their side in mm; `grid` takes the place of both.
-    `rounds` and `weights` are for the first two methods. `progress` is called with a stage's name, its steps done and
-    its total.
+    `fast` leaves out all that uses withheld views, and refines less. `rounds` and `weights` are for the first two
+    methods. A long job keeps its stages in the folder `checkpoints`, and the same call resumes from them. `progress` is
+    called with a stage's name, its steps done and its total.
     """
     name = (method or DEFAULT_METHOD).lower()
     if name not in METHODS:
@@ -78,7 +84,9 @@ def reconstruct(
     if grid is not None and (size, voxel) != (None, None):
         raise InputError("Give either a grid, or its size and voxel.")
     chosen = METHODS[name]
-    settings = Settings(choose_device(device), iterations, rounds, Path(weights) if weights else None, seed, progress)
+    settings = Settings(
+        choose_device(device), iterations, rounds, Path(weights) if weights else None, seed, fast, progress
+    )
 
     scan = upright(scan)
     grid = grid or choose_grid(scan, size, voxel)
@@ -91,6 +99,9 @@ def reconstruct(
     if margin.any():
         log.info("The object reaches beyond that, so the fit works on %s.", working)
 
+    if checkpoints is not None and chosen.fits:
+        job = fingerprint(scan, settings.weights, name, working, settings.device.type, iterations, rounds, seed, fast)
+        settings = replace(settings, keep=Checkpoints(Path(checkpoints), job, settings.device))
     with torch.enable_grad():
         values = chosen.run(scan, working, settings)
     inner = tuple(slice(int(start), int(start) + count) for start, count in zip(margin, grid.shape, strict=True))
@@ -98,8 +109,20 @@ def reconstruct(
 
 
 def _require_room(scan: Scan, grid: Grid, working: Grid, method: Method, device: torch.device) -> None:
+    available = free_memory(device)
+    whole = _bytes_needed(scan, working, method, 1.0)
+    # A coarser grid also bins the views, but only a size that fits without that is certain to.
+    shares = [share for share in 0.95 ** np.arange(1, 400) if _bytes_needed(scan, working, method, share) < available]
+    size = int(max(grid.shape) * shares[0]) if shares else 0
+    cure = (
+        f"Use --size {size} or less, or fewer --views." if size else "Use --size to make it smaller, or fewer --views."
+    )
+    require_memory(whole, f"A volume of {grid}", cure, available)
+
+
+def _bytes_needed(scan: Scan, grid: Grid, method: Method, share: float) -> float:
+    """On a grid with this share of the voxels along each side."""
+    voxels = grid.count * share**3
     # A view's intermediate image has about four cells for each voxel of a slice.
-    for_views = len(scan) * (_BYTES_PER_PIXEL * prod(scan.geometry.detector_shape) + 16 * working.count ** (2 / 3))
-    needed, available = method.bytes_per_voxel * working.count + for_views, free_memory(device)
-    fitting = int(0.9 * max(grid.shape) * (available / needed) ** (1 / 3))
-    require_memory(needed, f"A volume of {grid}", f"Use --size {fitting} or less, or fewer --views.", available)
+    for_views = len(scan) * (_BYTES_PER_PIXEL * prod(scan.geometry.detector_shape) + 16 * voxels ** (2 / 3))
+    return method.bytes_per_voxel * voxels + method.bytes_per_tile_voxel * min(voxels, LARGEST_TILE) + for_views

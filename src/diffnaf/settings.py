@@ -1,14 +1,23 @@
 """What a reconstruction method is given besides the scan and the grid."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from diffnaf.errors import InputError
 from diffnaf.progress import Progress, silent
 
 CPU = torch.device("cpu")
+
+# Given a stage's name and a way to make its tensors, returns them: made now, or kept from an earlier run.
+Keep = Callable[[str, Callable[[], Sequence[Tensor]]], Sequence[Tensor]]
+
+
+def _keep_nothing(stage: str, make: Callable[[], Sequence[Tensor]]) -> Sequence[Tensor]:
+    return make()
 
 
 @dataclass(frozen=True)
@@ -20,7 +29,9 @@ class Settings:
     rounds: int | None = None
     weights: Path | None = None
     seed: int = 0
+    fast: bool = False
     progress: Progress = silent
+    keep: Keep = _keep_nothing
 
     def __post_init__(self) -> None:
         for name, least in ("iterations", 1), ("rounds", 0), ("seed", 0):

@@ -1,6 +1,7 @@
 """What the command shows while it works."""
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -26,7 +27,8 @@ def reporting() -> Iterator[Progress]:
     notes = _Notes(console)
     logger.setLevel(logging.INFO)
     logger.addHandler(notes)
-    bar = rich.progress.Progress(console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4)
+    shown = console.is_terminal and os.environ.get("RANK", "0") == "0"  # under torchrun, bars would garble one another
+    bar = rich.progress.Progress(console=console, transient=True, disable=not shown, refresh_per_second=4)
     task = bar.add_task("", visible=False)
 
     def progress(stage: str, done: int, total: int) -> None:

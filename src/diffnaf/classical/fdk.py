@@ -94,15 +94,20 @@ def _require_circle(geometry: Geometry) -> Orbit:
 def _weights(geometry: Geometry, orbit: Orbit, arc: _Arc, views: slice, grid: Grid) -> tuple[Images, Images]:
     """The factors on each pixel before and after the ramp filter."""
     rows, columns = geometry.detector_shape
-    rays = geometry.rays(np.arange(rows)[:, None], np.arange(columns))
-    lengths, inward = np.linalg.norm(rays, axis=-1), orbit.centre - geometry.source
-    forward = np.einsum("vrci,vi->vrc", rays, inward)
-    aside = np.einsum("vci,vi->vc", rays[:, rows // 2], np.cross(orbit.axis, inward))
-    before = forward / lengths * arc.shares(views, np.arctan2(aside, forward[:, rows // 2]))[:, None]
+    # A ray is that to the middle row, plus some row steps. Kept apart, they need no array of three numbers a pixel.
+    middle, inward = geometry.rays(rows // 2, np.arange(columns)), orbit.centre - geometry.source
+    down, step = (np.arange(rows, dtype=np.float32) - rows // 2)[:, None], geometry.row_step[:, None]
+
+    def dot(one: Floats, other: Floats) -> Images:
+        return (one * other).sum(-1)[:, None].astype(np.float32)
+
+    lengths = np.sqrt(dot(middle, middle) + down * (2 * dot(middle, step) + down * dot(step, step)))
+    forward, aside = (dot(middle, axis[:, None]) for axis in (inward, np.cross(orbit.axis, inward)))
+    shares = arc.shares(views, np.arctan2(aside, forward, dtype=float)[:, 0])[:, None].astype(np.float32)
+    before = (forward + down * dot(step, inward[:, None])) / lengths * shares
     # The adjoint gives a voxel its volume / (distance² * a pixel's solid angle), which holds FDK's 1 / depth².
     scale = arc.spans[views] * geometry.pixel_area / (geometry.pitch[:, 1] * np.prod(grid.voxel))
-    after = scale[:, None, None] / lengths
-    return before.astype(np.float32), after.astype(np.float32)
+    return before, scale[:, None, None].astype(np.float32) / lengths
 
 
 def _ramp(columns: int, device: torch.device) -> Tensor:

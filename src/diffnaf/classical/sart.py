@@ -1,5 +1,7 @@
 """The simultaneous algebraic reconstruction technique (Andersen and Kak, 1984), one view at a time."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -24,12 +26,17 @@ def sart(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
     gains = weights / projector(torch.ones_like(volume)).clamp(min=grid.extent.min() / 4)
 
     sweeps = settings.iterations or int(np.clip(_DEFAULT_UPDATES // len(scan), _FEWEST_SWEEPS, _MOST_SWEEPS))
+
+    def swept(sweep: int, order: np.ndarray) -> list[Tensor]:
+        for update in steps(settings.progress, f"SART, sweep {sweep} of {sweeps}", len(order)):
+            view = slice(order[update], order[update] + 1)
+            single = projector[view]
+            correction = single.adjoint(gains[view] * (measured[view] - single(volume)))
+            coverage = single.adjoint(weights[view])
+            volume.addcdiv_(correction, coverage.clamp_(min=1e-3 * float(coverage.max()) or 1.0)).clamp_(min=0)
+        return [volume]
+
     random = np.random.default_rng(settings.seed)
-    order = np.concatenate([random.permutation(len(scan)) for _ in range(sweeps)])
-    for update in steps(settings.progress, "SART", len(order)):
-        view = slice(order[update], order[update] + 1)
-        single = projector[view]
-        correction = single.adjoint(gains[view] * (measured[view] - single(volume)))
-        coverage = single.adjoint(weights[view])
-        volume.addcdiv_(correction, coverage.clamp_(min=1e-3 * float(coverage.max()) or 1.0)).clamp_(min=0)
+    for sweep in range(1, sweeps + 1):
+        (volume,) = settings.keep(f"SART, sweep {sweep}", partial(swept, sweep, random.permutation(len(scan))))
     return volume

@@ -1,142 +1,114 @@
 """Total variation, with its weight chosen by how well it predicts withheld views."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from diffnaf.classical.primal_dual import Iterate, descend
 from diffnaf.data_term import DataTerm
-from diffnaf.geometry import Views
 from diffnaf.grid import Grid
+from diffnaf.noise import noise_in_gradient
 from diffnaf.prepare import match_to_grid
 from diffnaf.progress import steps
 from diffnaf.scan import Scan
 from diffnaf.settings import Settings
-from diffnaf.variation import add_adjoint, add_differences, shortened
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_ITERATIONS = 50
-_TRIAL_ITERATIONS = 30
+_DEFAULT_ITERATIONS = 30
+_FIRST_TRIAL_ITERATIONS = 30
+_TRIAL_ITERATIONS = 14
 _WITHHELD_ONE_IN = 7
-# Weights are in units of the object's typical attenuation.
-_USUAL_WEIGHT = 0.005
 _TRIAL_RATIO = 2.5
 _MOST_TRIALS_EACH_WAY = 5
 # Views reward detail finer than a voxel, so they favour a weaker penalty than the volume does.
 _VOLUME_OVER_VIEW_OPTIMUM = 1.25
 
 
-class _PrimalDual:
-    """Chambolle and Pock's method for the data term + weight * TV, over volumes of 0 or more."""
-
-    def __init__(self, data: DataTerm, unit: float) -> None:
-        self.data, self._unit = data, unit
-        self.volume = data.measured.new_zeros(data.projector.grid.shape)
-        self._misfit = torch.zeros_like(data.measured)
-        self._flux = data.measured.new_zeros(3, *self.volume.shape)
-
-    def extended(self, data: DataTerm, views: Views) -> "_PrimalDual":
-        """A solver that goes on from here with more views, among which ours have these numbers."""
-        solver = _PrimalDual(data, self._unit)
-        solver.volume, solver._flux = self.volume, self._flux.clone()
-        solver._misfit[views] = self._misfit
-        return solver
-
-    def run(self, weight: float, iterations: Iterable[int]) -> None:
-        # A weak penalty needs long steps to move what the views leave open.
-        step = float(np.clip(10 * (_USUAL_WEIGHT / weight) ** 0.5, 1, 30))
-        # The data term's norm is 1, and the differences' squared norm is at most 12.
-        dual_step, grid, ahead = 0.6 / step, self.data.projector.grid, self.volume
-        for _ in iterations:
-            self._misfit.add_(self.data.weigh(self.data.residual(ahead)), alpha=dual_step).div_(1 + dual_step)
-            shortened(add_differences(self._flux, ahead, grid, dual_step / 12), weight * self._unit)
-            gradient = add_adjoint(self.data.projector.adjoint(self._misfit), self._flux, grid)
-            volume = gradient.mul_(-step).add_(self.volume).clamp_(min=0)
-            self.volume, ahead = volume, self.volume.lerp(volume, 2)
-
-
-def withheld_views(count: int) -> NDArray[np.bool_]:
-    return np.arange(count) % _WITHHELD_ONE_IN == _WITHHELD_ONE_IN // 2
-
-
-class Rehearsal:
-    """TV on most of the views, at the weight that best predicts the rest.
-
-    With the data term's ramp, the error on withheld views is the volume's own on their Fourier slices, plus constant
-    noise. `judge` measures it, and is None where there are too few views to withhold any.
-    """
-
-    def __init__(self, scan: Scan, grid: Grid, unit: float, settings: Settings) -> None:
-        withheld = withheld_views(len(scan))
-        self.kept, self.weight, self._progress = np.flatnonzero(~withheld), _USUAL_WEIGHT, settings.progress
-        self.solver = _PrimalDual(DataTerm(scan[self.kept], grid, settings.device), unit)
-        self.judge: DataTerm | None = None
-        if scan.weights[withheld].any():
-            self.judge = DataTerm(scan[np.flatnonzero(withheld)], grid, settings.device)
-            self.weight = self._best_weight(self.judge)
-
-    def volume(self, weight: float, stage: str, iterations: int = _TRIAL_ITERATIONS) -> Tensor:
-        """The result from the kept views. It starts from the one before."""
-        self.solver.run(weight, steps(self._progress, stage, iterations))
-        return self.solver.volume
-
-    def _best_weight(self, judge: DataTerm) -> float:
-        """Walk downhill in the error, and take the bottom of a parabola through the lowest three."""
-        errors: dict[int, float] = {}
-
-        def error(rung: int) -> float:
-            if rung not in errors:
-                stage, count = f"Trying TV weight {len(errors) + 1}", _TRIAL_ITERATIONS * (1 if errors else 2)
-                errors[rung] = judge.value(self.volume(_USUAL_WEIGHT * _TRIAL_RATIO**rung, stage, count))
-            return errors[rung]
-
-        best = 0
-        for direction in (1, -1):
-            while error(best) > error(best + direction):
-                best += direction
-                if abs(best) == _MOST_TRIALS_EACH_WAY:
-                    return _USUAL_WEIGHT * _TRIAL_RATIO**best
-        below, middle, above = (errors[best + offset] for offset in (-1, 0, 1))
-        curvature = below - 2 * middle + above
-        bottom = best + ((below - above) / (2 * curvature) if curvature else 0)
-        return _VOLUME_OVER_VIEW_OPTIMUM * _USUAL_WEIGHT * _TRIAL_RATIO**bottom
-
-
-class TvFit:
-    """The volumes of least total variation for their misfit to the views. An empty scan has no rehearsal."""
-
-    def __init__(self, scan: Scan, grid: Grid, settings: Settings) -> None:
-        matched, self._settings = match_to_grid(scan, grid), settings
-        self.data = DataTerm(matched, grid, settings.device)
-        self.unit = self.data.typical_attenuation()
-        self.rehearsal = Rehearsal(matched, grid, self.unit, settings) if self.unit else None
-        if self.rehearsal:
-            log.info("TV weight: %.3g of the typical attenuation, %.3g per mm.", self.rehearsal.weight, self.unit)
-            self._first = self.rehearsal.solver.extended(self.data, self.rehearsal.kept)
-
-    def volume(self, weight: float | None = None) -> Tensor:
-        """At a weight other than the rehearsal's, if one is given."""
-        if not self.rehearsal:
-            return self.data.measured.new_zeros(self.data.projector.grid.shape)
-        solver, count = self._first.extended(self.data, slice(None)), self._settings.iterations or _DEFAULT_ITERATIONS
-        solver.run(weight or self.rehearsal.weight, steps(self._settings.progress, "TV", count))
-        return solver.volume
-
-
-def tv(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
-    return TvFit(scan, grid, settings).volume()
-
-
-def solve_tv(data: DataTerm, unit: float, weight: float, iterations: Iterable[int]) -> Tensor:
-    solver = _PrimalDual(data, unit)
-    solver.run(weight, iterations)
-    return solver.volume
-
-
 def weight_for_noise(noise: float) -> float:
     """A weight that needs no trials, from the noise in the data term's gradient, both in typical attenuations."""
     return float(np.hypot(0.002, 0.95 * noise))
+
+
+def split_views(count: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The numbers of the views to keep, and of those to withhold."""
+    withheld = np.arange(count) % _WITHHELD_ONE_IN == _WITHHELD_ONE_IN // 2
+    return np.flatnonzero(~withheld), np.flatnonzero(withheld)
+
+
+class TvFit:
+    """The volumes of least total variation for their misfit to the views.
+
+    `data`, `noise`, `weight` and the volumes are in units of `unit`, the object's typical attenuation, which is 0 for
+    an empty scan. `rehearsed` tells whether withheld views chose the weight, or else the noise did.
+    """
+
+    def __init__(self, scan: Scan, grid: Grid, settings: Settings) -> None:
+        data, self._settings = DataTerm(match_to_grid(scan, grid), grid, settings.device), settings
+        self.unit = data.typical_attenuation()
+        self.data = data.in_units_of(self.unit or 1)
+        self.noise = noise_in_gradient(scan, data) / (self.unit or 1)
+        self.weight = weight_for_noise(self.noise)
+        self._kept, withheld = split_views(len(scan))
+        usable = scan.weights.max((1, 2)) > 0
+        self.rehearsed = bool(self.unit and not settings.fast and usable[self._kept].any() and usable[withheld].any())
+        self._nearest_trial: Iterate | None = None
+        if self.rehearsed:
+            weight, *trial = settings.keep("Choosing the TV weight", self._search)
+            self.weight, self._nearest_trial = float(weight), Iterate(*trial)
+        if self.unit:
+            log.info("TV weight: %.3g of the typical attenuation, %.3g per mm.", self.weight, self.unit)
+
+    def volume(self, weight: float, all_views: bool = True) -> Tensor:
+        """From all of the views, or from those that the rehearsal kept."""
+        stage, start = "TV" if all_views else "TV without some views", self._nearest_trial
+
+        def solve() -> list[Tensor]:
+            if not all_views:
+                return [descend(self.data[self._kept], weight, self._steps(stage, _TRIAL_ITERATIONS), start).volume]
+            extended = start and start._replace(misfit=self.data.measured.new_zeros(self.data.measured.shape))
+            if start and extended:
+                extended.misfit[self._kept] = start.misfit
+            count = self._settings.iterations or _DEFAULT_ITERATIONS
+            return [descend(self.data, weight, self._steps(stage, count), extended).volume]
+
+        return self._settings.keep(f"{stage} at {weight!r}", solve)[0]
+
+    def _steps(self, stage: str, count: int) -> Iterator[int]:
+        return steps(self._settings.progress, stage, count)
+
+    def _search(self) -> list[Tensor]:
+        """Walk downhill in the withheld views' error, and take the bottom of a parabola through the lowest three."""
+        kept, withheld = (self.data[views] for views in split_views(len(self.data)))
+        judge, errors, best = withheld.with_full_ramp(), dict[int, float](), 0
+
+        def trial(rung: int, start: Iterate | None) -> Iterate:
+            count = _TRIAL_ITERATIONS if start else _FIRST_TRIAL_ITERATIONS
+            iterations = self._steps(f"Trying TV weight {len(errors) + 1}", count)
+            tried = descend(kept, self.weight * _TRIAL_RATIO**rung, iterations, start)
+            errors[rung] = judge.value(tried.volume)
+            return tried
+
+        nearest = trial(0, None)
+        for direction in (1, -1):
+            while best + direction not in errors and abs(best) < _MOST_TRIALS_EACH_WAY:
+                tried = trial(best + direction, nearest)
+                if errors[best + direction] >= errors[best]:
+                    break
+                best, nearest = best + direction, tried
+        below, middle, above = (errors.get(best + offset, np.nan) for offset in (-1, 0, 1))
+        curvature = below - 2 * middle + above
+        bottom = best + ((below - above) / (2 * curvature) if curvature > 0 else 0)
+        return [
+            torch.tensor(_VOLUME_OVER_VIEW_OPTIMUM * self.weight * _TRIAL_RATIO**bottom, dtype=torch.float64),
+            *nearest,
+        ]
+
+
+def tv(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
+    fit = TvFit(scan, grid, settings)
+    return fit.unit * fit.volume(fit.weight)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +31,10 @@ def padded_to(images: Tensor, multiple: int) -> Tensor:
     return pad(images, margins, mode="replicate") if any(margins) else images
 
 
+def cropped(images: Tensor, sizes: Sequence[int]) -> Tensor:
+    return images[tuple(slice(size) for size in (None, None, *sizes))]
+
+
 class _Block(nn.Module):
     def __init__(self, dimensions: int, width: int, gated: bool) -> None:
         super().__init__()
@@ -56,7 +61,7 @@ class UNet(nn.Module):
         self.decoders = nn.ModuleList(_Block(dimensions, width, gated) for width in widths[:-1])
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.levels(self.entry(padded_to(images, self.stride)))[(..., *map(slice, images.shape[2:]))]
+        return cropped(self.levels(self.entry(padded_to(images, self.stride))), images.shape[2:])
 
     @property
     def stride(self) -> int:
@@ -64,8 +69,8 @@ class UNet(nn.Module):
 
     @property
     def reach(self) -> int:
-        """How far `levels` looks beyond a block of `stride` pixels, in whole blocks' worth of pixels."""
-        return 6 * self.stride
+        """How far `levels` looks beyond a block of `stride` pixels, rounded up to whole blocks."""
+        return 6 * self.stride  # 2 at the lowest level, and less than 2 each on the way down and up
 
     def levels(self, features: Tensor) -> Tensor:
         """All but the entry. Sizes must be multiples of `stride`."""
@@ -74,7 +79,7 @@ class UNet(nn.Module):
             skips.append(features)
             features = self.encoders[level + 1](down(features))
         for level in reversed(range(len(skips))):
-            up = self.ups[level]
+            up: Any = self.ups[level]
             # Torch's own 1 x 1 x 1 convolution would put the channels first, and back again.
             narrowed = linear(features.movedim(1, -1), up.weight.flatten(1), up.bias).movedim(-1, 1)
             features = self.decoders[level](interpolate(narrowed, scale_factor=2).add_(skips.pop()))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, silu
 
-from diffnaf.diffusion.unet import UNet, padded_to
+from diffnaf.diffusion.unet import UNet, cropped, padded_to
 
 _PATCH = 2
 _RESIDUAL_SCALE = 0.03
@@ -15,7 +15,7 @@ _VOXELS_PER_SLAB = 2**17  # to stay in the cache
 
 @dataclass(frozen=True)
 class VolumeArchitecture:
-    """It reads the first `channels`, and the first `gated` may pass into the residual. `conditions` are plain numbers."""
+    """It reads the first `channels`; the first `gated` may pass into the residual. `conditions` are plain numbers."""
 
     widths: tuple[int, ...] = (48, 96, 96)
     channels: int = 7
@@ -48,18 +48,12 @@ class VolumeNetwork(nn.Module):
         thickness = x if whole else max(_VOXELS_PER_SLAB // (_PATCH * batch * y * z), 1)
         slabs = [slice(first, first + thickness) for first in range(0, x // _PATCH, thickness)]
 
-        def entered() -> Tensor:
-            features = channels.new_empty(batch, x // _PATCH, y // _PATCH, z // _PATCH, self.hidden.in_features)
-            for slab in slabs:
-                features[:, slab] = self._enter(_patches(channels)[..., slab, :, :], conditions)
-            return features.movedim(-1, 1)
-
-        features = self.trunk.levels(entered()).movedim(1, -1)
+        features = self.trunk.levels(self._entered(_patches(channels), conditions, slabs)).movedim(1, -1)
         outputs = channels.new_empty(batch, 2, x, y, z)
         for slab in slabs:
             gated = _patches(channels[:, : self.architecture.gated])[..., slab, :, :]
             _patches(outputs)[..., slab, :, :] = self._leave(features[:, slab], gated)
-        residual, log_spread = outputs[(..., *map(slice, shape))].unbind(1)
+        residual, log_spread = cropped(outputs, shape).unbind(1)
         return residual, log_spread
 
     @property
@@ -72,14 +66,18 @@ class VolumeNetwork(nn.Module):
         """No voxel further than this from a block of `stride` voxels bears on the block's answer."""
         return _PATCH * self.trunk.reach
 
-    def _enter(self, patches: Tensor, conditions: Tensor) -> Tensor:
-        """The trunk's entry, as a matrix product that leaves the features last."""
-        flat = patches.flatten(5).flatten(1, 4)
-        weights, by_condition = self.trunk.entry.weight.flatten(1).split([flat.shape[1], conditions.shape[1]], 1)
-        # Compressed, so that metal or heavy noise stays within the range that was learned.
-        squeezed = flat.abs().div_(4).add_(1).rsqrt_().mul_(flat)
-        bias = linear(conditions, by_condition, self.trunk.entry.bias)[:, None]
-        return bias.baddbmm(squeezed.mT, weights.T.expand(len(flat), -1, -1)).unflatten(1, patches.shape[5:])
+    def _entered(self, patches: Tensor, conditions: Tensor, slabs: list[slice]) -> Tensor:
+        """The trunk's entry, as a matrix product that leaves the features last in memory."""
+        entry, batch, count = self.trunk.entry, len(patches), self.architecture.conditions
+        weights, by_condition = entry.weight.flatten(1).split([entry.in_channels - count, count], 1)
+        bias = linear(conditions, by_condition, entry.bias)[:, None]
+        features = patches.new_empty(batch, *patches.shape[5:], entry.out_channels)
+        for slab in slabs:
+            flat = patches[..., slab, :, :].flatten(5).flatten(1, 4)
+            # Compressed, so that metal or heavy noise stays within the range that was learned.
+            squeezed = flat.abs().div_(4).add_(1).rsqrt_().mul_(flat)
+            features[:, slab] = bias.baddbmm(squeezed.mT, weights.T.expand(batch, -1, -1)).view_as(features[:, slab])
+        return features.movedim(-1, 1)
 
     def _leave(self, features: Tensor, gated: Tensor) -> Tensor:
         """The patches of the residual and of the log spread."""

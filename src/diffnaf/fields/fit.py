@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from diffnaf.classical.tv import Rehearsal
+from diffnaf.classical.tv import TvFit
 from diffnaf.data_term import DataTerm
 from diffnaf.fields.naf import Naf
 from diffnaf.grid import Grid
@@ -25,6 +25,7 @@ from diffnaf.variation import smooth_gradient
 DEFAULT_STEPS = 100
 _WARM_UP_STEPS = 10
 _ADAM_BETAS = (0.8, 0.9)  # with a longer memory, the first steps' large gradients stall the rest
+_ADAM_SLOTS = ("step", "exp_avg", "exp_avg_sq")
 _HUBER_KNEE = 0.01  # of the typical attenuation
 _FEWEST_VIEWS_PER_STEP = 16
 _MOST_STEPS_PER_PASS = 8
@@ -40,10 +41,8 @@ class FieldFit:
         self._optimiser = torch.optim.Adam(self._field.parameter_groups(), betas=_ADAM_BETAS, eps=1e-15, fused=True)
         self._rates = [group["lr"] for group in self._optimiser.param_groups]
 
-        matched = match_to_grid(scan, grid)
-        self._measured = DataTerm(matched, grid, settings.device)
-        self._unit = self._measured.typical_attenuation()
-        self._smoothing = Rehearsal(matched, grid, self._unit, settings).weight if self._unit else 0.0
+        fit = TvFit(scan, grid, settings)
+        self._measured, self._unit, self._smoothing = fit.data.in_units_of(1 / (fit.unit or 1)), fit.unit, fit.weight
 
         coarse_grid = grid.with_shape(np.ceil(np.divide(grid.shape, 2)))
         coarse = DataTerm(match_to_grid(scan, coarse_grid), coarse_grid, settings.device)
@@ -61,6 +60,20 @@ class FieldFit:
     def _descend(self, stage: str, terms: Sequence[tuple[float, DataTerm]]) -> None:
         if not self._unit:  # nothing attenuates
             return
+        parameters = [parameter for group in self._optimiser.param_groups for parameter in group["params"]]
+
+        def descended() -> list[Tensor]:
+            self._take_steps(stage, terms)
+            slots = [self._optimiser.state[parameter] for parameter in parameters]
+            return parameters + [slot[name] for slot in slots for name in _ADAM_SLOTS]
+
+        tensors = iter(self._settings.keep(stage, descended))
+        for parameter in parameters:
+            parameter.data = next(tensors).data
+        for parameter in parameters:
+            self._optimiser.state[parameter] = {name: next(tensors) for name in _ADAM_SLOTS}
+
+    def _take_steps(self, stage: str, terms: Sequence[tuple[float, DataTerm]]) -> None:
         grid, count = terms[0][1].projector.grid, self._settings.iterations or DEFAULT_STEPS
         for step in steps(self._settings.progress, stage, count):
             for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):

@@ -1,5 +1,6 @@
 """What all readers and writers share: errors that name the file, numbered files, and atomic writing."""
 
+import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
@@ -9,6 +10,8 @@ from pathlib import Path
 from natsort import natsorted, ns
 
 from diffnaf.errors import InputError
+
+WORK_SUFFIX = ".work"  # of the folder beside an output that holds its unfinished work
 
 
 @contextmanager
@@ -45,6 +48,11 @@ def child(folder: Path, name: str) -> Path | None:
     """The entry of this name in any letter case."""
     with reading(folder, "Give a folder that exists and can be read."):
         return max((path for path in folder.iterdir() if path.name.lower() == name), default=None)
+
+
+def file_hash(path: Path) -> str:
+    with reading(path, "Check the path."), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

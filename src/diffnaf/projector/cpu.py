@@ -160,7 +160,7 @@ def _row_cells(face: Face, slopes: Array, count: int, table: Array) -> None:
 @register_jitable(forceinline=True)
 def _exchange_box(cells: Array, image: Image, box: Box, amount: Real, spread: bool) -> Real:
     """`box_integral` or its adjoint, for a box within the image."""
-    offset, stride, rows, columns = image
+    offset, stride, _, columns = image
     integral, first = np.float32(0), int(box[2])
     while first < box[3]:
         # A vector that ran past the row's end could write to another thread's face.
@@ -204,7 +204,11 @@ def _exchange_run(cells: Array, image: Image, table: Array, pixels: Array, first
         # Neighbours' vectors overlap, and each would wait for the one before to be stored.
         for phase in range(first, first + _APART):
             for n in range(np.uint64(phase), np.uint64(end), np.uint64(_APART)):
-                _exchange_box(cells, image, (table[0, n], table[1, n], table[2, n], table[3, n]), table[4, n] * pixels[n], True)
+                _exchange_box(
+                    cells, image, (table[0, n], table[1, n], table[2, n], table[3, n]), table[4, n] * pixels[n], True
+                )
     else:
         for n in range(np.uint64(first), np.uint64(end)):
-            pixels[n] = table[4, n] * _exchange_box(cells, image, (table[0, n], table[1, n], table[2, n], table[3, n]), np.float32(0), False)
+            pixels[n] = table[4, n] * _exchange_box(
+                cells, image, (table[0, n], table[1, n], table[2, n], table[3, n]), np.float32(0), False
+            )

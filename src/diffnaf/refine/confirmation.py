@@ -20,8 +20,10 @@ def best_multiple(withheld: DataTerm, volume: Tensor, change: Tensor) -> float:
     """
     judge = withheld.with_full_ramp()
     predicted = judge.projector(volume)
-    terms = torch.stack([judge.projector(change), _blurring(predicted, judge), judge.measured - predicted])
-    products = (terms.flatten(1).double() @ judge.weigh(terms).flatten(1).double().T).cpu().numpy()
+    terms = [judge.projector(change), _blurring(predicted, judge), judge.measured - predicted]
+    products = np.array(
+        [[float((term * weighed).sum(dtype=torch.float64)) for term in terms] for weighed in map(judge.weigh, terms)]
+    )
     if not (np.isfinite(products).all() and products[0, 0] > 0):
         return 0.0
     root = np.linalg.cholesky(products / products[0, 0] + 1e-6 * np.eye(3)).T

@@ -5,14 +5,12 @@ import logging
 import numpy as np
 from torch import Tensor
 
-from diffnaf.classical.tv import TvFit, weight_for_noise
-from diffnaf.data_term import DataTerm
+from diffnaf.classical.tv import TvFit, split_views, weight_for_noise
 from diffnaf.diffusion.volume_network import VolumeNetwork
 from diffnaf.diffusion.weights import load_weights
 from diffnaf.grid import Grid
-from diffnaf.noise import noise_in_gradient
 from diffnaf.refine.confirmation import best_multiple
-from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS, Problem, refine
+from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS, STEPS, Problem, refine
 from diffnaf.scan import Scan
 from diffnaf.settings import Settings
 
@@ -21,33 +19,37 @@ log = logging.getLogger(__name__)
 # A change does harm only beyond twice its best share, so there is room for the estimate's own scatter.
 _BENEFIT_OF_THE_DOUBT = 1.15
 _WEAKEST_START = 0.65  # of the weight for the noise; the refiner has hardly seen weaker ones
+_FEW_STEPS = 3  # give most of the gain
 
 
 def diff_naf_plus(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
-    network = load_weights(settings.weights or SHIPPED_WEIGHTS, VolumeNetwork)[0].to(settings.device)
-    return refined_as_confirmed(network, scan, TvFit(scan, grid, settings), settings)
-
-
-def refined_as_confirmed(network: VolumeNetwork, scan: Scan, fit: TvFit, settings: Settings) -> Tensor:
     """Refine without some of the views, see how much of that change they confirm, and then refine with them all."""
-    rehearsal, unit = fit.rehearsal, fit.unit
-    if rehearsal is None or rehearsal.judge is None or settings.rounds == 0:
+    network = load_weights(settings.weights or SHIPPED_WEIGHTS, VolumeNetwork)[0].to(settings.device)
+    fit = TvFit(scan, grid, settings)
+    data, unit, noise, plain = fit.data, fit.unit, fit.noise, fit.volume(fit.weight)
+    if settings.rounds == 0 or not (fit.rehearsed or (settings.fast and unit)):
         log.info("Nothing is refined: this is the TV result.")
-        return fit.volume()
-    noise = noise_in_gradient(scan, fit.data) / unit
-    weight = max(rehearsal.weight, _WEAKEST_START * weight_for_noise(noise))
+        return unit * plain
+    if settings.fast:
+        log.info("With --fast, no withheld views check the refiner's change.")
+        problem = Problem(data, plain, noise, fit.weight)
+        return unit * refine(network, problem, settings, settings.rounds or _FEW_STEPS, looks=1)
 
-    def refined(data: DataTerm, start: Tensor, stage: str, looks: int) -> Tensor:
-        problem = Problem(data.in_units_of(unit), start / unit, noise, weight)
-        return unit * refine(network, problem, settings, stage, looks=looks)
+    weight, steps = max(fit.weight, _WEAKEST_START * weight_for_noise(noise)), settings.rounds or STEPS
+    start, rehearsed = plain, fit.volume(fit.weight, all_views=False)
+    rehearsed_start = rehearsed
+    if weight != fit.weight:
+        start, rehearsed_start = fit.volume(weight), fit.volume(weight, all_views=False)
+    del fit  # its solver's memory is needed
 
-    plain = rehearsal.volume(rehearsal.weight, "TV without some views")
-    start = plain if weight == rehearsal.weight else rehearsal.volume(weight, "TV without some views")
-    change = refined(rehearsal.solver.data, start, "Refining without some views", looks=1) - plain
-    share = float(np.clip(_BENEFIT_OF_THE_DOUBT * best_multiple(rehearsal.judge, plain, change), 0, 1))
+    kept, withheld = split_views(len(scan))
+    problem = Problem(data[kept], rehearsed_start, noise, weight)
+    change = (
+        refine(network, problem, settings, min(steps, _FEW_STEPS), "Refining without some views", looks=1) - rehearsed
+    )
+    share = float(np.clip(_BENEFIT_OF_THE_DOUBT * best_multiple(data[withheld], rehearsed, change), 0, 1))
+    del problem, rehearsed, rehearsed_start, change
     log.info("Withheld views confirm %.0f %% of the refiner's change to the TV result, and that is kept.", 100 * share)
-    if not share:
-        return fit.volume()
-    start = fit.volume(weight)
-    result = refined(fit.data, start, "Refining", looks=2)
-    return result if share == 1 else (start if weight == rehearsal.weight else fit.volume()).lerp(result, share)
+    if share:
+        plain = plain.lerp(refine(network, Problem(data, start, noise, weight), settings, steps), share)
+    return unit * plain

@@ -21,7 +21,7 @@ def unseen_edges(volume: Tensor, geometry: Geometry, grid: Grid) -> Tensor:
     # In blocks, from the grid's centre.
     sources = volume.new_tensor((geometry.source - grid.centre) / (2 * np.array(grid.voxel)))
     places = torch.meshgrid([torch.arange(n).to(volume) + 0.5 - n / 2 for n in slopes.shape[:3]], indexing="ij")
-    outward = sum(slopes[..., axis] * place for axis, place in enumerate(places))
+    outward = (slopes * torch.stack(places, -1)).sum(-1, keepdim=True)
     # With rays as long as they are at the centre, this is one matrix product.
     rays = pad(-sources, (0, 1), value=1) / sources.norm(dim=1, keepdim=True)
-    return torch.stack([(layer @ rays.T).abs_().amin(-1) for layer in torch.cat([slopes, outward[..., None]], -1)])
+    return torch.stack([(layer @ rays.T).abs_().amin(-1) for layer in torch.cat([slopes, outward], -1)])

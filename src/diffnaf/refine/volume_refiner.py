@@ -3,8 +3,9 @@
 Everything here is in units of the object's typical attenuation, so the scale of a scan's values makes no difference.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from diffnaf.refine.visibility import unseen_edges
 from diffnaf.settings import Settings
 
 SHIPPED_WEIGHTS = Path(__file__).with_name("volume.safetensors")
-_DEFAULT_STEPS = 6
+STEPS = 6
 _USUAL_SPREAD = 0.03
 _SPREAD_RANGE = (0.002, 0.12)
 _CONSISTENCY_ITERATIONS = 3
@@ -40,53 +41,44 @@ class Problem:
     weight: float
 
 
-@dataclass(frozen=True)
-class Step:
-    """What the network was shown, and the estimate that came of it."""
-
-    clues: Clues
-    conditions: Tensor
-    estimate: Tensor
-
-
 def refine(
     network: VolumeNetwork,
     problem: Problem,
     settings: Settings,
+    steps: int = STEPS,
     stage: str = "Refining",
     *,
     looks: int = 2,
     noise_scale: float = 0.0,
+    observe: Callable[[Clues, Tensor], None] | None = None,
 ) -> Tensor:
-    """The mean of the sampler's later estimates, which scatter about a better one than any of them."""
-    count = _DEFAULT_STEPS if settings.rounds is None else settings.rounds
-    sampler = refine_steps(network, problem, count, torch.Generator().manual_seed(settings.seed), looks, noise_scale)
-    mean = problem.start
-    for step in counted(settings.progress, stage, count):
-        mean = mean.lerp(next(sampler).estimate, 1 / max(step - count // 3 + 1, 1))
-    return mean
+    """The mean of the sampler's later estimates, which scatter about a better one than any of them.
 
-
-def refine_steps(
-    network: VolumeNetwork, problem: Problem, steps: int, generator: torch.Generator, looks: int, noise_scale: float
-) -> Iterator[Step]:
-    """The sampler. Its noise, at first `noise_scale` times each voxel's expected error, falls by RDDM's schedule.
-
-    Each step averages the network's answers from 1 or 2 `looks` at the volume, turned in other ways.
+    Its noise, at first `noise_scale` times each voxel's expected error, falls by RDDM's schedule. `observe` is given
+    what the network is shown at each step.
     """
-    data, estimate, spread = problem.data.sharpened(), problem.start, torch.full_like(problem.start, _USUAL_SPREAD)
-    scale, damping = float(np.hypot(0.008, problem.noise)), _DAMPING * (problem.noise**2 + _ALIASING**2)
+    data, scale = problem.data.sharpened(), float(np.hypot(0.008, problem.noise))
+    damping = _DAMPING * (problem.noise**2 + _ALIASING**2)
     unseen = unseen_edges(problem.start, data.projector.geometry, data.projector.grid)
-    for step, disturbance in enumerate(Process(noise_scale**2).disturbances(estimate, steps, generator)):
-        state = estimate + spread * disturbance
+
+    def advance(step: int, state: Tensor, spread: Tensor) -> Sequence[Tensor]:
         gradient = data.gradient(state)
         # Not the spread squared: a few unsure voxels would then take up all of the noise.
         change = correction(data, gradient, _USUAL_SPREAD * spread, damping, _CONSISTENCY_ITERATIONS)
         clues = Clues(state.add_(change), change, gradient, problem.start, spread, unseen, scale)
         conditions = _conditions(problem, step)
+        if observe:
+            observe(clues, conditions)
         residual, log_spread = predict(network, clues, conditions, _scan_axis(data), step, looks)
-        estimate, spread = (clues.consistent - residual).clamp_(min=0), log_spread.exp().clamp_(*_SPREAD_RANGE)
-        yield Step(clues, conditions, estimate)
+        return (clues.consistent - residual).clamp_(min=0), log_spread.exp().clamp_(*_SPREAD_RANGE)
+
+    mean, estimate, spread = problem.start, problem.start.clone(), torch.full_like(problem.start, _USUAL_SPREAD)
+    noises = Process(noise_scale**2).disturbances(problem.start, steps, torch.Generator().manual_seed(settings.seed))
+    for step, noise in zip(counted(settings.progress, stage, steps), noises, strict=True):
+        state = estimate.addcmul_(spread, noise)
+        estimate, spread = settings.keep(f"{stage}, step {step + 1}", partial(advance, step, state, spread))
+        mean = mean.lerp(estimate, 1 / max(step - steps // 3 + 1, 1))
+    return mean
 
 
 def _conditions(problem: Problem, step: int) -> Tensor:
@@ -99,5 +91,3 @@ def _scan_axis(data: DataTerm) -> int:
     """The grid's axis that the rays run least along, counted from the end. In training it is the last."""
     rays = data.projector.geometry.source - data.projector.grid.centre
     return -1 - int(np.argmin(np.square(rays).sum(0)[::-1]))
-
-

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool3d
 
-from diffnaf.classical.tv import solve_tv, weight_for_noise, withheld_views
+from diffnaf.classical.primal_dual import descend
+from diffnaf.classical.tv import split_views, weight_for_noise
 from diffnaf.data_term import DataTerm
 from diffnaf.geometry import Geometry
 from diffnaf.grid import Grid
@@ -36,7 +37,7 @@ _WIDTHS = {1.0: 0.66, 0.5: 0.1, 0.75: 0.14, 1.5: 0.06, 2.0: 0.04}  # in units of
 _SLAB = 40
 _FLAT_TOP_SHARE = 0.45
 _STEEPEST_SLANT = 0.26
-_START_ITERATIONS = (25, 55)
+_START_ITERATIONS = (15, 33)
 
 
 def make_case(
@@ -58,11 +59,11 @@ def make_case(
     # The weight that withheld views would choose scatters about the rule's.
     weight = weight_for_noise(noise) * np.exp(random.normal(0, 0.35))
     iterations = settings.iterations or random.integers(*_START_ITERATIONS)
-    # After its check, the default goes on from a start that lacks the withheld views.
-    first = data[np.flatnonzero(~withheld_views(len(scan)))] if random.random() < 0.5 else data
+    # A start that lacks some views teaches it to take in what consistency brings.
+    first = data[split_views(len(scan))[0]] if random.random() < 0.5 else data
     return {
         "truth": avg_pool3d(fine[None], 2)[0] / unit,
-        "start": solve_tv(first, unit, weight, range(iterations)) / unit,
+        "start": descend(first.in_units_of(unit), weight, range(iterations)).volume,
         "vectors": torch.from_numpy(scan.geometry.vectors),
         "line_integrals": data.measured / unit,
         "numbers": torch.tensor([data.norm, noise, weight]),

@@ -31,7 +31,7 @@ def random_scan(fine: Tensor, grid: Grid, slant: float, random: np.random.Genera
 def _random_geometry(grid: Grid, slant: float, random: np.random.Generator) -> Geometry:
     views = round(np.exp(random.uniform(*np.log((16, 60) if random.random() < 0.75 else (10, 120)))))
     # Scans often start square to the object, and then a half turn's gap lines up with its flat sides.
-    start = random.uniform(0, 360) if random.random() < 0.45 else 90 * random.integers(4)
+    start = random.uniform(0, 360) if random.random() < 0.45 else 90 * int(random.integers(4))
     distance, pixel = np.exp(random.uniform(*np.log((2.4, 5.5)))), random.uniform(0.65, 1.05)
     if random.random() < 0.1:
         geometry = arrays_around(grid, views, int(random.integers(3, 8)), start=start, distance=distance, pixel=pixel)

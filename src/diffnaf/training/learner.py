@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from diffnaf.diffusion.weights import Net
+from diffnaf.ranks import average, rank
 from diffnaf.settings import Settings
 from diffnaf.training.lessons import Lessons
 from diffnaf.training.optimiser import Muon
@@ -65,14 +66,15 @@ class Learner(ABC, Generic[Net]):
     def loss(self, step: int, total: int, random: np.random.Generator) -> Tensor: ...
 
     @abstractmethod
-    def gain(self, lessons: Lessons) -> float:
-        """The mean dB by which refining brings these lessons closer to the truth."""
+    def gains(self, lessons: Lessons) -> list[float]:
+        """The dB by which refining brings each lesson closer to the truth."""
 
     def learn(self, step: int, total: int) -> None:
-        """One step, whose randomness depends on the seed and the step alone."""
-        loss = self.loss(step, total, np.random.default_rng([self.settings.seed, step]))
+        """One step, whose randomness depends on the seed, the step and the rank alone."""
+        loss = self.loss(step, total, np.random.default_rng([self.settings.seed, step, rank()]))
         self.network.zero_grad()
         loss.backward()
+        average([parameter.grad for parameter in self.network.parameters() if parameter.grad is not None])
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
         pace = self._pace * min((step + 1) / _WARM_UP_STEPS, self.cooling(step / total))
         for optimiser, rate in zip(self._optimisers, self.rates, strict=True):

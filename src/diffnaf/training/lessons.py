@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from diffnaf.diffusion.weights import load_tensors, save_tensors
+from diffnaf.io.tensors import load_tensors, save_tensors
 from diffnaf.progress import silent
 from diffnaf.settings import Settings
 
@@ -16,21 +16,25 @@ Lesson = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Lessons:
-    """`make` takes a lesson's number and its own random generator. `kind` names the files' format."""
+    """`make` takes a lesson's number and its own random generator. `kind` names the files' format.
+
+    `numbers` are those of the lessons that this process learns from.
+    """
 
     kind: str
     make: Callable[[int, np.random.Generator, Settings], Lesson]
-    count: int
+    numbers: range
     folder: Path
     settings: Settings
 
     def __len__(self) -> int:
-        return self.count
+        return len(self.numbers)
 
     def __iter__(self) -> Iterator[Lesson]:
-        return (self[number] for number in range(self.count))
+        return (self[index] for index in range(len(self)))
 
-    def __getitem__(self, number: int) -> Lesson:
+    def __getitem__(self, index: int) -> Lesson:
+        number = self.numbers[index]
         path = self.folder / f"{number:05}.safetensors"
         if not path.exists():
             random = np.random.default_rng([self.settings.seed, number, *self.folder.name.encode()])

@@ -8,22 +8,25 @@ from functools import partial
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
 
 from diffnaf.devices import choose_device
-from diffnaf.diffusion.weights import load_tensors, load_weights, save_tensors, save_weights
+from diffnaf.diffusion.weights import load_weights, save_weights
 from diffnaf.errors import InputError
-from diffnaf.io.files import check_writable
+from diffnaf.io.files import WORK_SUFFIX, check_writable, file_hash
+from diffnaf.io.tensors import load_tensors, save_tensors
 from diffnaf.memory import require_memory
 from diffnaf.progress import Progress, silent
 from diffnaf.progress import steps as counted
+from diffnaf.ranks import gathered, own_share, rank, rank_count
 from diffnaf.seeding import seeded
 from diffnaf.settings import Settings
 from diffnaf.training.learner import Learner
 from diffnaf.training.lessons import Lessons
-from diffnaf.training.subjects import WORK_SUFFIX, Subject, split_subjects
+from diffnaf.training.subjects import Subject, split_subjects
 from diffnaf.training.view_learner import ViewLearner
 from diffnaf.training.volume_learner import VolumeLearner
 
@@ -69,6 +72,8 @@ def train(
     scans = round(share * kind.default_scans) if scans is None else scans
     if min(steps, scans) < 1 or size < kind.smallest_size:
         raise InputError(f"Give --steps and --scans of 1 or more and a --size of {kind.smallest_size} or more.")
+    if scans < rank_count():
+        raise InputError(f"Each of the {rank_count()} processes needs a scan of its own. Give more --scans.")
     require_memory(
         kind.bytes_needed(scans, size), f"Training on {scans} scans", "Use a smaller --size or fewer --scans."
     )
@@ -84,19 +89,22 @@ def train(
     }
     # Named by what the scans depend on, so that work on other subjects or settings is neither used nor lost.
     work = weights.with_name(weights.name + WORK_SUFFIX) / _digest(record) / kind.work_folder
-    record["settings"] |= {"scans": scans, "steps": steps}
+    record["settings"] |= {"scans": scans, "steps": steps, "processes": rank_count()}
 
     def lessons(subjects: Sequence[Subject], count: int, name: str) -> Lessons:
-        return Lessons(kind.lesson_kind, partial(kind.make_lesson, subjects, size), count, work / name, settings)
+        return Lessons(
+            kind.lesson_kind, partial(kind.make_lesson, subjects, size), own_share(count), work / name, settings
+        )
 
     learner = kind(network, lessons(training, scans, "training"), settings, fine_tuning=bool(origin))
     exam = lessons(validation, min(max(scans // _SCANS_PER_VALIDATION_SCAN, 1), _MOST_VALIDATION_SCANS), "validation")
-    suffix = f"-from-{_digest(origin)}" if origin else ""
+    suffix = (f"-from-{_digest(origin)}" if origin else "") + (f"-by-{rank_count()}" if rank_count() > 1 else "")
     _learn(learner, steps, exam, work / f"checkpoint-{scans}-{steps}{suffix}.safetensors")
 
-    gain = learner.gain(exam)
+    gain = _gain(learner, exam)
     record |= {"validation_gain_db": gain, "credit": credit, "diffnaf": version("diffnaf"), **origin}
-    save_weights(learner.network, record, weights)
+    if rank() == 0:
+        save_weights(learner.network, record, weights)
     return gain
 
 
@@ -108,7 +116,7 @@ def _starting_point(kind: type[Learner], start: str | PathLike[str] | None, seed
         return network, {}
     path = kind.shipped_weights if start == "shipped" else Path(start)
     network, record = load_weights(path, type(network))
-    return network, {"fine_tuned_from": {**record, "sha256": hashlib.sha256(path.read_bytes()).hexdigest()}}
+    return network, {"fine_tuned_from": {**record, "sha256": file_hash(path)}}
 
 
 def _learn(learner: Learner, steps: int, exam: Lessons, checkpoint: Path) -> None:
@@ -120,10 +128,15 @@ def _learn(learner: Learner, steps: int, exam: Lessons, checkpoint: Path) -> Non
         log.info("Resuming after step %d.", done)
     for step in counted(learner.settings.progress, "Training", steps, done):
         learner.learn(step, steps)
-        if (done := step + 1) % _STEPS_PER_CHECKPOINT == 0 or done == steps:
+        done = step + 1
+        if (done % _STEPS_PER_CHECKPOINT == 0 or done == steps) and rank() == 0:
             save_tensors("checkpoint", learner.state(), {"steps_done": done}, checkpoint)
         if done % _STEPS_PER_VALIDATION == 0 and done < steps:
-            log.info("Step %d: %+.2f dB on validation scans.", done, learner.gain(exam))
+            log.info("Step %d: %+.2f dB on validation scans.", done, _gain(learner, exam))
+
+
+def _gain(learner: Learner, exam: Lessons) -> float:
+    return fmean(gain for gains in gathered(learner.gains(exam)) for gain in gains)
 
 
 def _digest(record: dict[str, Any]) -> str:

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from diffnaf.errors import InputError
-from diffnaf.io.files import files_in
+from diffnaf.io.files import WORK_SUFFIX, files_in
 from diffnaf.io.volumes import VOLUME_FILES, load_volume
 from diffnaf.simulation import as_attenuation
 from diffnaf.volume import Volume
 
-WORK_SUFFIX = ".work"  # of the folder beside the weights, which may lie among the subjects
 _SET_ASIDE_ONE_IN = 5
 
 

@@ -62,13 +62,13 @@ class ViewLearner(Learner[DualBranch]):
         generator = torch.Generator().manual_seed(int(random.integers(2**63)))
         return (self.network.process.loss(self.network, rendered, true, generator) / errors.to(device)).mean()
 
-    def gain(self, lessons: Lessons) -> float:
+    def gains(self, lessons: Lessons) -> list[float]:
         generator, gains = torch.Generator().manual_seed(self.settings.seed), []
         for lesson in lessons:
             rendered, true = lesson["pairs"][:, :_VALIDATION_VIEWS].to(self.settings.device)
             refined = refine_views(self.network, rendered, generator)
             gains.append(20 * float(((rendered - true).norm() / (refined - true).norm()).log10()))
-        return float(np.mean(gains))
+        return gains
 
     @cached_property
     def _pairs(self) -> list[Tensor]:

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from diffnaf.diffusion.volume_network import VolumeArchitecture, VolumeNetwork
 from diffnaf.progress import silent
-from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS, refine, refine_steps
+from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS, refine
 from diffnaf.settings import Settings
 from diffnaf.training.cases import SMALLEST_SIZE, make_case, open_case
 from diffnaf.training.learner import Learner
@@ -74,20 +74,22 @@ class VolumeLearner(Learner[VolumeNetwork]):
         surprise = (squares.detach() + _SMALLEST_SPREAD**2).sqrt() * (-log_spread).exp() + log_spread
         return (squares.mean((1, 2, 3)) / usual_errors).log1p().mean() + _SPREAD_WEIGHT * surprise.mean()
 
-    def gain(self, lessons: Lessons) -> float:
+    def gains(self, lessons: Lessons) -> list[float]:
         gains = []
         for lesson in lessons:
             problem, truth = open_case(lesson, self.settings.device)
             refined = refine(self.network, problem, replace(self.settings, progress=silent))
             gains.append(20 * float(((problem.start - truth).norm() / (refined - truth).norm()).log10()))
-        return float(np.mean(gains))
+        return gains
 
     def _roll_out(self, number: int, steps: int, random: np.random.Generator) -> None:
         problem, truth = open_case(self.lessons[number % len(self.lessons)], self.settings.device)
-        generator = torch.Generator().manual_seed(int(random.integers(2**63)))
-        noise_scale = random.uniform(0, 1) if random.random() < 0.25 else 0.0
-        for step in refine_steps(self.network, problem, steps, generator, looks=1, noise_scale=noise_scale):
-            self._replay.add(step, truth)
+        settings = replace(self.settings, seed=int(random.integers(2**63)), progress=silent)
+        noise_scale, remember = (
+            random.uniform(0, 1) if random.random() < 0.25 else 0.0,
+            partial(self._replay.add, truth),
+        )
+        refine(self.network, problem, settings, steps, looks=1, noise_scale=noise_scale, observe=remember)
 
 
 def _rollout_steps(share_done: float) -> int:
