@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import exact
@@ -5,6 +6,8 @@ import numpy as np
 import pytest
 import tifffile
 from hypothesis import settings
+
+from diffnaf.cli import main
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -38,3 +41,16 @@ def write_folder(tmp_path, sparse_scan):
         return folder
 
     return write
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """The command's exit status, which is its message if it failed, and what it printed."""
+
+    def call(*words):
+        monkeypatch.setattr(sys, "argv", ["diffnaf", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, capsys.readouterr().out
+
+    return call

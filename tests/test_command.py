@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -7,21 +8,6 @@ import nibabel
 import numpy as np
 import pytest
 
-from diffnaf.cli import main
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    """The command's exit status, which is its message if it failed, and what it printed."""
-
-    def call(*words):
-        monkeypatch.setattr(sys, "argv", ["diffnaf", *map(str, words)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, capsys.readouterr().out
-
-    return call
-
 
 def test_default_method_writes_millimetres_in_the_scans_frame(run, write_folder, tmp_path):
     status, printed = run("reconstruct", write_folder(), "--size", 32, "--iterations", 30, "-o", tmp_path / "v.nii.gz")
@@ -30,6 +16,21 @@ def test_default_method_writes_millimetres_in_the_scans_frame(run, write_folder,
     assert "15 views by diff-naf-plus" in printed
     assert max(image.shape) == 32
     exact.assert_shows_phantom(image.get_fdata(), image.affine)
+
+
+def test_fast_shows_the_phantom_and_says_that_it_is_unchecked(run, write_folder, tmp_path):
+    _, printed = run("reconstruct", write_folder(), "--size", 32, "--fast", "-o", tmp_path / "v.nii")
+    image = nibabel.load(tmp_path / "v.nii")
+    assert "no withheld views check" in printed
+    exact.assert_shows_phantom(image.get_fdata(), image.affine)
+
+
+def test_the_size_that_a_refusal_offers_is_accepted(run, write_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("diffnaf.reconstruction.free_memory", lambda _: 6e6)
+    command = "reconstruct", write_folder(), "-o", tmp_path / "v.npy", "--fast", "--size"
+    offered = int(re.search(r"--size (\d+)", run(*command, 100)[0])[1])
+    assert run(*command, offered)[0] == 0
+    assert "GB of memory" in run(*command, 2 * offered)[0]
 
 
 def test_simulate_then_reconstruct(run, tmp_path):

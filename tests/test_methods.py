@@ -124,13 +124,13 @@ def test_a_single_slice_from_very_few_views(method, views):
 def test_tv_chooses_a_weight_near_the_best(photons, sparse_scan, monkeypatch):
     scan = Scan(sparse_scan.geometry, add_noise(sparse_scan.line_integrals, photons, np.random.default_rng(1)))
 
-    def error():
-        return exact.relative_error(reconstruct(scan, "tv", grid=exact.GRID).values, TRUTH)
+    def error(**options):
+        return exact.relative_error(reconstruct(scan, "tv", grid=exact.GRID, **options).values, TRUTH)
 
     own, fixed = error(), []
     for weight in np.geomspace(3e-4, 0.3, 7):
-        monkeypatch.setattr("diffnaf.classical.tv.Rehearsal._best_weight", lambda *_, weight=weight: weight)
-        fixed.append(error())
+        monkeypatch.setattr("diffnaf.classical.tv.weight_for_noise", lambda *_, weight=weight: weight)
+        fixed.append(error(fast=True, iterations=60))
     assert own < sorted(fixed)[2]
     assert own < 1.35 * min(fixed)
 

@@ -12,8 +12,11 @@ from diffnaf.diffusion import winograd
 from diffnaf.diffusion.volume_network import VolumeArchitecture, VolumeNetwork
 from diffnaf.diffusion.weights import load_weights, save_weights
 from diffnaf.noise import pixel_noise
+from diffnaf.refine import prediction
+from diffnaf.refine.clues import Clues
 from diffnaf.refine.confirmation import best_multiple
 from diffnaf.refine.consistency import correction
+from diffnaf.refine.visibility import unseen_edges
 from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS
 from diffnaf.settings import CPU
 from diffnaf.simulation import add_noise
@@ -49,6 +52,40 @@ def test_each_gate_acts_on_its_own_voxel(shape):
         assert not network(channels, torch.zeros(2, 5))[0].any()
         network.last.bias[24:32] = 100  # the second gate, for all eight voxels of a patch
         torch.testing.assert_close(network(channels, torch.zeros(2, 5))[0], channels[:, 1])
+
+
+@pytest.mark.parametrize("shape", [(301, 5, 6), (7, 6, 292), (150, 163, 3)])
+def test_tiles_leave_no_seams(shape, monkeypatch):
+    torch.manual_seed(0)
+    network = VolumeNetwork(VolumeArchitecture((4, 4, 4))).double()
+    for parameter in network.parameters():  # large enough for the furthest voxel in reach to count
+        torch.nn.init.normal_(parameter, std=1.5 * parameter[0].numel() ** -0.5)
+    clues = Clues(*torch.rand(5, *shape).double() + 0.1, torch.rand([-(-side // 2) for side in shape]), 1.0)
+    whole, passes = prediction.predict(network, clues, torch.zeros(5).double(), -2, 1, 2), []
+    network.register_forward_hook(lambda *_: passes.append(1))
+    monkeypatch.setattr(prediction, "LARGEST_TILE", 0.8 * np.prod(shape))
+    tiled = prediction.predict(network, clues, torch.zeros(5).double(), -2, 1, 2)
+    assert len(passes) > 2
+    assert (tiled - whole).abs().max() < 1e-10 * whole.std()
+
+
+def test_a_flat_top_is_unseen_by_as_much_as_the_rays_slant():
+    grid, geometry = Grid(32, 1.0), exact.full_turn(12)
+    distance, height = np.linalg.norm(geometry.source[0]), torch.tensor(grid.axes()[2]).float()
+    unseen = unseen_edges(height.expand(grid.shape), geometry, grid)  # rises by 2 in a block
+    expected = 2 * height.view(-1, 2).mean(1).abs() / distance
+    torch.testing.assert_close(unseen[5, 9, 2:-2], expected[2:-2], rtol=0.02, atol=0)
+    upright = unseen_edges(height[:, None, None].expand(grid.shape), geometry, grid)
+    assert upright[8].max() < 0.4 * unseen.max()
+
+
+def test_weights_from_before_the_last_clue_still_refine(sparse_scan, tmp_path):
+    state = load_weights(SHIPPED_WEIGHTS, VolumeNetwork)[0].state_dict()
+    state["trunk.entry.weight"] = state["trunk.entry.weight"][:, [*range(48), *range(-5, 0)]]
+    network = VolumeNetwork(VolumeArchitecture(channels=6))
+    network.load_state_dict(state)
+    save_weights(network, {}, tmp_path / "six.safetensors")
+    assert decibels_over_tv(sparse_scan, TRUTH, weights=tmp_path / "six.safetensors") > 0.1
 
 
 def test_consistency_solves_its_normal_equations():

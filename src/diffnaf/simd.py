@@ -7,10 +7,11 @@ vector instructions, which it lowers to what the processor has (AVX, SSE or NEON
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.extending import intrinsic, models, register_model
 
 LANES = 8
+kernel = njit(parallel=True, cache=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
 

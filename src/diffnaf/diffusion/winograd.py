@@ -12,7 +12,7 @@ import torch
 from numba.extending import register_jitable
 from torch import Tensor, nn
 
-from diffnaf.simd import LANES, add_scaled, load, store, zeros
+from diffnaf.simd import LANES, add_scaled, kernel, load, store, zeros
 
 Array = Any
 
@@ -20,7 +20,6 @@ _STEP, _SIDE = 4, 6
 _POINTS = np.array([0, 1, -1, 2, -2.0])  # and infinity
 _FEWEST_TILES = 24  # below this, transforming the weights costs more than it saves
 _FLOATS_PER_BATCH = 2**21  # of transformed tiles, to stay in the cache
-_kernel = numba.njit(parallel=True, cache=True, error_model="numpy")
 
 
 def _powers(count: int) -> Array:
@@ -50,7 +49,7 @@ class _Convolve(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, volumes: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
-        result = bias.expand_as(volumes).contiguous()
+        result = bias.repeat(volumes.shape[3], 1).expand_as(volumes).contiguous()
         for batch in _batches(volumes):
             _launch(_add, result, _STEP, _tiles(volumes, _SIDE, batch).bmm(weights), batch)
         ctx.save_for_backward(volumes, weights)
@@ -85,9 +84,9 @@ def _tiles(volumes: Tensor, side: int, batch: range) -> Tensor:
     return tiles
 
 
-def _launch(kernel: Any, volumes: Tensor, side: int, tiles: Tensor, batch: range) -> None:
+def _launch(transform: Any, volumes: Tensor, side: int, tiles: Tensor, batch: range) -> None:
     flat, cells = volumes.detach().view(-1).numpy(), tiles.view(-1).numpy()
-    kernel(flat, tuple(volumes.shape), side, cells, batch.start, len(batch), numba.get_num_threads())
+    transform(flat, tuple(volumes.shape), side, cells, batch.start, len(batch), numba.get_num_threads())
 
 
 def _mixer(matrix: Array) -> Any:
@@ -161,7 +160,7 @@ def _join_tile(mix: Any, side: int, block: Array, spare: Array, tiles: Array, at
     mix(spare, 0, plane, block, 0, plane, plane)
 
 
-@_kernel
+@kernel
 def _cut(volumes: Array, shape: tuple[int, ...], side: int, tiles: Array, first: int, count: int, jobs: int) -> None:
     width = shape[4]
     for job in numba.prange(jobs):
@@ -174,7 +173,7 @@ def _cut(volumes: Array, shape: tuple[int, ...], side: int, tiles: Array, first:
                 _cut_tile(_mix_output, _STEP, block, spare, tiles, tile * width, count * width, width)
 
 
-@_kernel
+@kernel
 def _add(volumes: Array, shape: tuple[int, ...], side: int, tiles: Array, first: int, count: int, jobs: int) -> None:
     width, turns = shape[4], 8 if side == _SIDE else 1  # input tiles overlap, so neighbours take turns
     for turn in range(turns):

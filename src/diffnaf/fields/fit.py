@@ -25,7 +25,6 @@ from diffnaf.variation import smooth_gradient
 DEFAULT_STEPS = 100
 _WARM_UP_STEPS = 10
 _ADAM_BETAS = (0.8, 0.9)  # with a longer memory, the first steps' large gradients stall the rest
-_ADAM_SLOTS = ("step", "exp_avg", "exp_avg_sq")
 _HUBER_KNEE = 0.01  # of the typical attenuation
 _FEWEST_VIEWS_PER_STEP = 16
 _MOST_STEPS_PER_PASS = 8
@@ -40,6 +39,9 @@ class FieldFit:
             self._field = Naf(grid.shape).to(settings.device)
         self._optimiser = torch.optim.Adam(self._field.parameter_groups(), betas=_ADAM_BETAS, eps=1e-15, fused=True)
         self._rates = [group["lr"] for group in self._optimiser.param_groups]
+        for parameter in self._field.parameters():  # as Adam would on its first step, so that there is a state to resume
+            moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
+            self._optimiser.state[parameter] = {"step": parameter.new_zeros(()), **moments}
 
         fit = TvFit(scan, grid, settings)
         self._measured, self._unit, self._smoothing = fit.data.in_units_of(1 / (fit.unit or 1)), fit.unit, fit.weight
@@ -60,18 +62,14 @@ class FieldFit:
     def _descend(self, stage: str, terms: Sequence[tuple[float, DataTerm]]) -> None:
         if not self._unit:  # nothing attenuates
             return
-        parameters = [parameter for group in self._optimiser.param_groups for parameter in group["params"]]
+        state = [tensor for parameter, slots in self._optimiser.state.items() for tensor in (parameter, *slots.values())]
 
         def descended() -> list[Tensor]:
             self._take_steps(stage, terms)
-            slots = [self._optimiser.state[parameter] for parameter in parameters]
-            return parameters + [slot[name] for slot in slots for name in _ADAM_SLOTS]
+            return state
 
-        tensors = iter(self._settings.keep(stage, descended))
-        for parameter in parameters:
-            parameter.data = next(tensors).data
-        for parameter in parameters:
-            self._optimiser.state[parameter] = {name: next(tensors) for name in _ADAM_SLOTS}
+        for tensor, kept in zip(state, self._settings.keep(stage, descended), strict=True):
+            tensor.detach().copy_(kept.detach())
 
     def _take_steps(self, stage: str, terms: Sequence[tuple[float, DataTerm]]) -> None:
         grid, count = terms[0][1].projector.grid, self._settings.iterations or DEFAULT_STEPS

@@ -11,26 +11,21 @@ from torch import Tensor
 
 from diffnaf.projector.arithmetic import (
     Array,
-    Box,
     Cuts,
-    Face,
     Image,
     Real,
     cells_in_slice,
     face_image,
     overlap,
-    pixel_cells,
-    pixel_slopes,
     slice_image,
     touched,
     voxels_in_face,
 )
+from diffnaf.projector.cpu_pixels import exchange_pixels
 from diffnaf.projector.faces import Plan
-from diffnaf.simd import LANES, add_scaled, dot, load, overlaps, store, transpose_block, zeros
+from diffnaf.simd import LANES, add_scaled, kernel, load, store, transpose_block, zeros
 
 _TAPS = 3
-_APART = 12
-_kernel = numba.njit(parallel=True, cache=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})
 
 
 class CpuKernels:
@@ -51,7 +46,7 @@ class CpuKernels:
         _backproject_slices(cells.numpy(), shape, axis, faces, volume.numpy(), _longest_row(shape, faces))
 
     def exchange_pixels(self, cells: Tensor, views: Tensor, spread: bool) -> None:
-        _exchange_pixels(cells.numpy(), self._plan.views, self._plan.sides, self._plan.faces, views.numpy(), spread)
+        exchange_pixels(cells.numpy(), self._plan.views, self._plan.sides, self._plan.faces, views.numpy(), spread)
 
 
 def _longest_row(shape: tuple[int, ...], faces: Array) -> int:
@@ -114,7 +109,7 @@ def _add_image(source: Array, image: Image, cuts: Cuts, gain: Real, target: Arra
         _add_rows(scratch, (turned, m_count, column_count), low, width, np.float32(1), target, to, m_count)
 
 
-@_kernel
+@kernel
 def _project_slices(volume: Array, shape: tuple[int, ...], faces: Array, cells: Array, side: int) -> None:
     parts = len(cells)
     for job in numba.prange(len(faces) * parts):
@@ -126,7 +121,7 @@ def _project_slices(volume: Array, shape: tuple[int, ...], faces: Array, cells: 
             _add_image(volume, slice_image(shape, face["axis"], index), cuts, mean, target, face_image(face), scratch)
 
 
-@_kernel
+@kernel
 def _backproject_slices(
     cells: Array, shape: tuple[int, ...], axis: int, faces: Array, volume: Array, side: int
 ) -> None:
@@ -136,79 +131,3 @@ def _backproject_slices(
         for face in faces:
             if face["first_slice"] <= index < face["end_slice"]:
                 _add_image(cells, face_image(face), voxels_in_face(face, index), np.float32(1), volume, image, scratch)
-
-
-@register_jitable(forceinline=True)
-def _row_slopes(view: Array, row: int, columns: int, table: Array) -> None:
-    """Tabulate `pixel_slopes` for a row, in a loop plain enough for LLVM to vectorise."""
-    for column in range(columns):
-        side, box, length = pixel_slopes(view, row, column)
-        table[0, column], table[1, column], table[2, column], table[3, column] = box
-        table[4, column], table[5, column] = length, side
-
-
-@register_jitable(forceinline=True)
-def _row_cells(face: Face, slopes: Array, count: int, table: Array) -> None:
-    """Tabulate `pixel_cells` likewise, with each box cut to the face."""
-    zero, rows, columns = np.float32(0), np.float32(face["cells_b"]), np.float32(face["cells_a"])
-    for n in range(count):
-        _, box, table[4, n] = pixel_cells(face, (slopes[0, n], slopes[1, n], slopes[2, n], slopes[3, n]), slopes[4, n])
-        table[0, n], table[1, n] = min(max(box[0], zero), rows), min(max(box[1], zero), rows)
-        table[2, n], table[3, n] = min(max(box[2], zero), columns), min(max(box[3], zero), columns)
-
-
-@register_jitable(forceinline=True)
-def _exchange_box(cells: Array, image: Image, box: Box, amount: Real, spread: bool) -> Real:
-    """`box_integral` or its adjoint, for a box within the image."""
-    offset, stride, _, columns = image
-    integral, first = np.float32(0), int(box[2])
-    while first < box[3]:
-        # A vector that ran past the row's end could write to another thread's face.
-        start = min(first, columns - LANES)
-        widths = overlaps(max(box[2], np.float32(first)) - np.float32(start), box[3] - np.float32(start))
-        total, row = zeros(), int(box[0])
-        while row < box[1]:
-            at, height = offset + row * stride + start, overlap(box[0], box[1], row)
-            if spread:
-                store(cells, at, add_scaled(load(cells, at), amount * height, widths))
-            else:
-                total = add_scaled(total, height, load(cells, at))
-            row += 1
-        integral += dot(total, widths)
-        first += LANES
-    return integral
-
-
-@_kernel
-def _exchange_pixels(cells: Array, vectors: Array, sides: Array, faces: Array, views: Array, spread: bool) -> None:
-    count, rows, columns = views.shape
-    for view in numba.prange(count):  # a view's cells are its own, so no two threads add to one
-        frame, slopes, table = vectors[view], np.empty((6, columns)), np.empty((5, columns), np.float32)
-        for row in range(rows):
-            _row_slopes(frame, row, columns, slopes)
-            pixels, first = views[view, row], 0
-            while first < columns:
-                side, end = slopes[5, first], first + 1
-                while end < columns and slopes[5, end] == side:
-                    end += 1
-                if sides[view, int(side)] >= 0:
-                    face = faces[sides[view, int(side)]]
-                    _row_cells(face, slopes, columns, table)
-                    _exchange_run(cells, face_image(face), table, pixels, first, end, spread)
-                first = end
-
-
-@register_jitable(forceinline=True)
-def _exchange_run(cells: Array, image: Image, table: Array, pixels: Array, first: int, end: int, spread: bool) -> None:
-    if spread:
-        # Neighbours' vectors overlap, and each would wait for the one before to be stored.
-        for phase in range(first, first + _APART):
-            for n in range(np.uint64(phase), np.uint64(end), np.uint64(_APART)):
-                _exchange_box(
-                    cells, image, (table[0, n], table[1, n], table[2, n], table[3, n]), table[4, n] * pixels[n], True
-                )
-    else:
-        for n in range(np.uint64(first), np.uint64(end)):
-            pixels[n] = table[4, n] * _exchange_box(
-                cells, image, (table[0, n], table[1, n], table[2, n], table[3, n]), np.float32(0), False
-            )
