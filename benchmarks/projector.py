@@ -1,8 +1,6 @@
 """Time forward and back projection beside RTK's, on the same cores. Needs the `benchmark` extra."""
 
 import argparse
-import time
-from collections.abc import Callable
 from typing import Any
 
 import itk
@@ -10,23 +8,13 @@ import numpy as np
 import torch
 from itk import RTK
 from scipy.spatial.transform import Rotation
+from timing import DETECTOR_SIDE, SOURCE_TO_AXIS, SOURCE_TO_DETECTOR, best_of, half_turn
 
 from diffnaf import Geometry, Projector
 from diffnaf.phantoms import head
+from diffnaf.simulation import arrays_around
 
-SOURCE_TO_AXIS, SOURCE_TO_DETECTOR, DETECTOR_SIDE = 250.0, 350.0, 200.0
 Image = itk.Image[itk.F, 3]
-
-
-def best_of(repeats: int, name: str, work: Callable[[], Any]) -> float:
-    work()  # compile, load and warm up
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    print(f"{name:48}{min(times):8.3f} s", flush=True)
-    return min(times)
 
 
 def centred_image(values: np.ndarray, spacing: float) -> Any:
@@ -48,21 +36,28 @@ def rtk_run(name: str, target: Any, source: Any, geometry: Any) -> np.ndarray:
 
 def main(size: int, views: int, repeats: int) -> None:
     phantom, angles, pixel = head(size), np.arange(views) * np.pi / views, DETECTOR_SIDE / (2 * size)
-    circle = Geometry.circular(
-        angles,
-        source_to_axis=SOURCE_TO_AXIS,
-        source_to_detector=SOURCE_TO_DETECTOR,
-        pixel=pixel,
-        detector_shape=(2 * size, 2 * size),
-    )
+    circle = half_turn(size, views)
     tilted = Geometry(circle.vectors @ Rotation.from_rotvec([0.5, 0.3, 0]).as_matrix(), circle.detector_shape)
-    projector, askew = Projector(circle, phantom.grid), Projector(tilted, phantom.grid)
+    arrays = arrays_around(phantom.grid, views, 4, distance=2.9, pixel=pixel * SOURCE_TO_AXIS / SOURCE_TO_DETECTOR)
+    others = {
+        "a tilted circle": tilted,
+        "an offset detector": half_turn(size, views, offset=(10, 40)),
+        "stationary arrays": Geometry(arrays.vectors, circle.detector_shape),
+    }
+    projector = Projector(circle, phantom.grid)
     volume = torch.from_numpy(phantom.values)
     images = projector(volume)
     print(f"{size}^3, {views} views of {2 * size}^2, {torch.get_num_threads()} threads, best of {repeats}")
     ours = best_of(repeats, "diffnaf forward", lambda: projector(volume))
     ours += best_of(repeats, "diffnaf adjoint", lambda: projector.adjoint(images))
-    best_of(repeats, "diffnaf, both, on a tilted circle", lambda: askew.adjoint(askew(volume)))
+    for name, geometry in others.items():
+        other = Projector(geometry, phantom.grid)
+        best_of(repeats, f"diffnaf, both, on {name}", lambda other=other: other.adjoint(other(volume)))
+    # The least that any pair could do that takes one view at a time.
+    copy = volume.clone()
+    best_of(
+        repeats, "Reading and updating the volume once a view", lambda: [(copy.sum(), copy.add_(1)) for _ in angles]
+    )
 
     # RTK turns about its y axis and starts on z: its [z, y, x] array is our [x, z, y].
     orbit = RTK.ThreeDCircularProjectionGeometry.New()

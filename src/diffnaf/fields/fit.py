@@ -39,7 +39,7 @@ class FieldFit:
             self._field = Naf(grid.shape).to(settings.device)
         self._optimiser = torch.optim.Adam(self._field.parameter_groups(), betas=_ADAM_BETAS, eps=1e-15, fused=True)
         self._rates = [group["lr"] for group in self._optimiser.param_groups]
-        for parameter in self._field.parameters():  # as Adam would on its first step, so that there is a state to resume
+        for parameter in self._field.parameters():  # as Adam would later, so that there is a state to resume into
             moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
             self._optimiser.state[parameter] = {"step": parameter.new_zeros(()), **moments}
 
@@ -62,7 +62,9 @@ class FieldFit:
     def _descend(self, stage: str, terms: Sequence[tuple[float, DataTerm]]) -> None:
         if not self._unit:  # nothing attenuates
             return
-        state = [tensor for parameter, slots in self._optimiser.state.items() for tensor in (parameter, *slots.values())]
+        state = [
+            tensor for parameter, slots in self._optimiser.state.items() for tensor in (parameter, *slots.values())
+        ]
 
         def descended() -> list[Tensor]:
             self._take_steps(stage, terms)
