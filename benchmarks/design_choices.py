@@ -8,10 +8,10 @@ import torch
 from common import halved, measured, parser, psnr, subject
 
 import diffnaf
-from diffnaf.classical.tv import TvFit, solve_tv
+from diffnaf.classical.primal_dual import descend
+from diffnaf.classical.tv import TvFit
 from diffnaf.diffusion.volume_network import VolumeNetwork
 from diffnaf.diffusion.weights import load_weights
-from diffnaf.noise import noise_in_gradient
 from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS, Problem, refine
 from diffnaf.settings import Settings
 from diffnaf.simulation import orbit_around
@@ -22,11 +22,11 @@ SUBJECTS = ["chest_lidc0028", "head_vtk"]
 def variants(scan: diffnaf.Scan, grid: diffnaf.Grid, network: VolumeNetwork):
     usual = Settings()
     fit = TvFit(scan, grid, usual)
-    unit, weight, plain = fit.unit, fit.rehearsal.weight, fit.volume()
-    problem = Problem(fit.data.in_units_of(unit), plain / unit, noise_in_gradient(scan, fit.data) / unit, weight)
-    yield "tv", plain
-    for rounds in 1, 3, 6, 12:
-        yield f"{rounds} steps", unit * refine(network, problem, Settings(rounds=rounds))
+    unit, plain = fit.unit, fit.volume(fit.weight)
+    problem = Problem(fit.data, plain, fit.noise, fit.weight)
+    yield "tv", unit * plain
+    for steps in 1, 3, 6, 12:
+        yield f"{steps} steps", unit * refine(network, problem, usual, steps)
     yield "One look at each step", unit * refine(network, problem, usual, looks=1)
     for noise_scale in 0.3, 1.0:
         yield f"Noise of {noise_scale} spreads", unit * refine(network, problem, usual, noise_scale=noise_scale)
@@ -34,7 +34,7 @@ def variants(scan: diffnaf.Scan, grid: diffnaf.Grid, network: VolumeNetwork):
         start = torch.from_numpy(diffnaf.reconstruct(scan, method, grid=grid).values) / unit
         yield f"From {method}", unit * refine(network, replace(problem, start=start), usual)
     yield "Control: an untrained network", unit * refine(VolumeNetwork(network.architecture), problem, usual)
-    yield "Control: tv for 400 steps", solve_tv(fit.data, unit, weight, range(400))
+    yield "Control: tv for 400 steps", unit * descend(fit.data, fit.weight, range(400)).volume
 
 
 if __name__ == "__main__":

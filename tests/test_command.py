@@ -33,6 +33,14 @@ def test_the_size_that_a_refusal_offers_is_accepted(run, write_folder, tmp_path,
     assert "GB of memory" in run(*command, 2 * offered)[0]
 
 
+@pytest.mark.parametrize(("limit", "refused"), [("1000000\n", True), ("max\n", False)])
+def test_a_containers_memory_limit_counts(limit, refused, run, write_folder, tmp_path, monkeypatch):
+    (tmp_path / "memory.max").write_text(limit)
+    monkeypatch.setattr("diffnaf.memory._CONTAINER_LIMIT", tmp_path / "memory.max")
+    status, _ = run("reconstruct", write_folder(), "-o", tmp_path / "v.npy", "--method", "fdk", "--size", 16)
+    assert ("GB of memory" in str(status)) == refused
+
+
 def test_simulate_then_reconstruct(run, tmp_path):
     nibabel.save(nibabel.Nifti1Image(exact.values(exact.GRID), exact.GRID.affine), tmp_path / "in.nii")
     assert run("simulate", tmp_path / "in.nii", "--views", 60, "--arc", 220, "-o", tmp_path / "scan")[0] == 0

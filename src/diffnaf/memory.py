@@ -1,12 +1,20 @@
 """Refuse a job that cannot fit, before it starts."""
 
+from contextlib import suppress
+from pathlib import Path
+
 import psutil
 
 from diffnaf.errors import InputError
 
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
 
 def free_host_memory() -> int:
-    return psutil.virtual_memory().available
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # in a container that figure is the host's; elsewhere there is no limit
+        free = min(free, int(_CONTAINER_LIMIT.read_bytes()) - psutil.Process().memory_info().rss)
+    return max(free, 0)
 
 
 def require_memory(needed: float, job: str, cure: str, available: int | None = None) -> None:

@@ -30,7 +30,7 @@ _SMALLEST_SPREAD = 0.002
 
 class VolumeLearner(Learner[VolumeNetwork]):
     lesson_kind, work_folder, shipped_weights = "case", "volume", SHIPPED_WEIGHTS
-    default_steps, default_scans, smallest_size = 12000, 270, SMALLEST_SIZE
+    default_steps, default_scans, smallest_size = 18000, 540, SMALLEST_SIZE
     rates, weight_decay = (7e-3, 2e-3), 0.04
 
     def __init__(self, network: VolumeNetwork, lessons: Lessons, settings: Settings, fine_tuning: bool) -> None:
@@ -48,7 +48,7 @@ class VolumeLearner(Learner[VolumeNetwork]):
 
     @staticmethod
     def bytes_needed(scans: int, size: int) -> float:
-        return 1e9 + (80_000 + 550 * _LONGEST_ROLLOUT * _SCANS_REMEMBERED) * size**2
+        return 1e9 + (80_000 + 750 * _LONGEST_ROLLOUT * _SCANS_REMEMBERED) * size**2
 
     @staticmethod
     def make_lesson(
