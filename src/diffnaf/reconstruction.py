@@ -44,7 +44,7 @@ class Method:
 
 
 METHODS = {
-    "diff-naf-plus": Method(diff_naf_plus, 60, bytes_per_tile_voxel=130),
+    "diff-naf-plus": Method(diff_naf_plus, 52, bytes_per_tile_voxel=130),
     "diff-naf": Method(diff_naf, 600),
     "naf": Method(naf, 600),
     "tv": Method(tv, 100),

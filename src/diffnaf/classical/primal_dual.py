@@ -28,11 +28,12 @@ def descend(data: DataTerm, weight: float, iterations: Iterable[int], start: Ite
         volume, misfit, flux = zeros(grid.shape), zeros(data.measured.shape), zeros(3, *grid.shape)
     else:
         volume, misfit, flux = (part.clone() for part in start)
-    # A weak penalty needs long steps to move what the views leave open.
-    step = float(np.clip(0.5 / weight**0.5, 1, 20))
-    # The data term's norm is 1 and the differences' squared norm is at most 12, at frequencies far apart.
-    dual_step, result = _STEP_PRODUCT / step, volume
-    for _ in iterations:
+    result = volume
+    for number in iterations:
+        # Long steps move what the views leave open, the more so under a weak penalty, and short ones settle the rest.
+        step = float(np.clip((0.45 + 1.3 * 0.92**number) / weight**0.5, 1, 40))
+        # The data term's norm is 1 and the differences' squared norm is at most 12, at frequencies far apart.
+        dual_step = _STEP_PRODUCT / step
         ahead = volume.lerp(result, 2)
         misfit.lerp_(data.weigh(data.residual(ahead)), _RELAXATION * dual_step / (1 + dual_step))
         flux.lerp_(shortened(add_differences(flux.clone(), ahead, grid, dual_step / 12), weight), _RELAXATION)
