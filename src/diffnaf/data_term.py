@@ -13,7 +13,7 @@ from diffnaf.geometry import Views
 from diffnaf.grid import Grid
 from diffnaf.prepare import pixels_per_voxel
 from diffnaf.projector import Projector
-from diffnaf.scan import Scan
+from diffnaf.scan import Images, Scan
 
 _POWER_STEPS = 8
 _ROUGH_STEPS = 5
@@ -68,6 +68,12 @@ class DataTerm:
         scaled = copy(self)
         scaled.measured = self.measured / unit
         return scaled
+
+    def measuring(self, line_integrals: Images) -> Self:
+        """The same term for other values on the same rays."""
+        other = copy(self)
+        other.measured = torch.from_numpy(line_integrals).to(self.measured)
+        return other
 
     def with_full_ramp(self) -> Self:
         """A term, of any norm, that counts each frequency as the volume's own squared error does."""

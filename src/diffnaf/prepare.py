@@ -27,13 +27,13 @@ def bin_to_grid(scan: Scan, grid: Grid) -> Scan:
     return scan if rows == columns == 1 else scan.binned((rows, columns))
 
 
-def match_to_grid(scan: Scan, grid: Grid) -> Scan:
-    """Bin the views, and blur them as much as projecting from this grid blurs an object.
+def match_to_grid(scan: Scan, grid: Grid, more: float = 0.0) -> Scan:
+    """Bin the views, and blur them as much as projecting from this grid blurs an object, and `more` squared voxels.
 
     A fit to sharper views has to undo that blur, and amplifies noise and aliasing in the attempt.
     """
     scan = bin_to_grid(scan, grid)
-    variances = (_PROJECTOR_BLUR_IN_VOXELS * pixels_per_voxel(scan.geometry, grid)) ** 2
+    variances = (_PROJECTOR_BLUR_IN_VOXELS**2 + more) * pixels_per_voxel(scan.geometry, grid) ** 2
     coverage = _blurred(scan.weights, variances)
     blurred = _blurred(scan.line_integrals * scan.weights, variances) / np.where(coverage > 0, coverage, 1)
     return Scan(scan.geometry, blurred, scan.weights, scan.grid)

@@ -111,13 +111,10 @@ def reconstruct(
 def _require_room(scan: Scan, grid: Grid, working: Grid, method: Method, device: torch.device) -> None:
     available = free_memory(device)
     whole = _bytes_needed(scan, working, method, 1.0)
-    # A coarser grid also bins the views, but only a size that fits without that is certain to.
-    shares = [share for share in 0.95 ** np.arange(1, 400) if _bytes_needed(scan, working, method, share) < available]
-    size = int(max(grid.shape) * shares[0]) if shares else 0
-    cure = (
-        f"Use --size {size} or less, or fewer --views." if size else "Use --size to make it smaller, or fewer --views."
-    )
-    require_memory(whole, f"A volume of {grid}", cure, available)
+    # A coarser grid may also bin the views, but a size that fits without that is certain to.
+    smaller = (share for share in 0.95 ** np.arange(400) if _bytes_needed(scan, working, method, share) < available)
+    size = max(int(max(grid.shape) * next(smaller, 0)), 1)
+    require_memory(whole, f"A volume of {grid}", f"Use --size {size} or less, or fewer --views.", available)
 
 
 def _bytes_needed(scan: Scan, grid: Grid, method: Method, share: float) -> float:

@@ -65,16 +65,17 @@ class TvFit:
 
     def volume(self, weight: float, all_views: bool = True) -> Tensor:
         """From all of the views, or from those that the rehearsal kept."""
-        stage, start = "TV" if all_views else "TV without some views", self._nearest_trial
+        stage = "TV" if all_views else "TV without some views"
 
         def solve() -> list[Tensor]:
+            data, count, start = self.data, self._settings.iterations or _DEFAULT_ITERATIONS, self._nearest_trial
             if not all_views:
-                return [descend(self.data[self._kept], weight, self._steps(stage, _TRIAL_ITERATIONS), start).volume]
-            extended = start and start._replace(misfit=self.data.measured.new_zeros(self.data.measured.shape))
-            if start and extended:
-                extended.misfit[self._kept] = start.misfit
-            count = self._settings.iterations or _DEFAULT_ITERATIONS
-            return [descend(self.data, weight, self._steps(stage, count), extended).volume]
+                data, count = data[self._kept], _TRIAL_ITERATIONS
+            elif start:
+                misfit = torch.zeros_like(data.measured)
+                misfit[self._kept] = start.misfit
+                start = start._replace(misfit=misfit)
+            return [descend(data, weight, self._steps(stage, count), start).volume]
 
         return self._settings.keep(f"{stage} at {weight!r}", solve)[0]
 
@@ -82,7 +83,10 @@ class TvFit:
         return steps(self._settings.progress, stage, count)
 
     def _search(self) -> list[Tensor]:
-        """Walk downhill in the withheld views' error, and take the bottom of a parabola through the lowest three."""
+        """Walk downhill in the withheld views' error, and take the bottom of a parabola through the lowest three.
+
+        Returns that weight, and then the best trial.
+        """
         kept, withheld = (self.data[views] for views in split_views(len(self.data)))
         judge, errors, best = withheld.with_full_ramp(), dict[int, float](), 0
 
@@ -103,10 +107,8 @@ class TvFit:
         below, middle, above = (errors.get(best + offset, np.nan) for offset in (-1, 0, 1))
         curvature = below - 2 * middle + above
         bottom = best + ((below - above) / (2 * curvature) if curvature > 0 else 0)
-        return [
-            torch.tensor(_VOLUME_OVER_VIEW_OPTIMUM * self.weight * _TRIAL_RATIO**bottom, dtype=torch.float64),
-            *nearest,
-        ]
+        weight = _VOLUME_OVER_VIEW_OPTIMUM * self.weight * _TRIAL_RATIO**bottom
+        return [torch.tensor(weight, dtype=torch.float64), *nearest]
 
 
 def tv(scan: Scan, grid: Grid, settings: Settings) -> Tensor:

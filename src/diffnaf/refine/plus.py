@@ -9,6 +9,7 @@ from diffnaf.classical.tv import TvFit, split_views, weight_for_noise
 from diffnaf.diffusion.volume_network import VolumeNetwork
 from diffnaf.diffusion.weights import load_weights
 from diffnaf.grid import Grid
+from diffnaf.prepare import match_to_grid
 from diffnaf.refine.confirmation import best_multiple
 from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS, STEPS, Problem, refine
 from diffnaf.scan import Scan
@@ -19,6 +20,8 @@ log = logging.getLogger(__name__)
 # A change does harm only beyond twice its best share, so there is room for the estimate's own scatter.
 _BENEFIT_OF_THE_DOUBT = 1.15
 _WEAKEST_START = 0.65  # of the weight for the noise; the refiner has hardly seen weaker ones
+# In squared voxels. Training scans come from voxels, and are softer than a sharp scanner's view of a sharp object.
+_SIMULATORS_BLUR = 0.05
 _FEW_STEPS = 3  # give most of the gain
 
 
@@ -26,10 +29,11 @@ def diff_naf_plus(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
     """Refine without some of the views, see how much of that change they confirm, and then refine with them all."""
     network = load_weights(settings.weights or SHIPPED_WEIGHTS, VolumeNetwork)[0].to(settings.device)
     fit = TvFit(scan, grid, settings)
-    data, unit, noise, plain = fit.data, fit.unit, fit.noise, fit.volume(fit.weight)
+    unit, noise, plain = fit.unit, fit.noise, fit.volume(fit.weight)
     if settings.rounds == 0 or not (fit.rehearsed or (settings.fast and unit)):
         log.info("Nothing is refined: this is the TV result.")
         return unit * plain
+    data = fit.data.measuring(match_to_grid(scan, grid, _SIMULATORS_BLUR).line_integrals / unit)
     if settings.fast:
         log.info("With --fast, no withheld views check the refiner's change.")
         problem = Problem(data, plain, noise, fit.weight)
@@ -44,9 +48,8 @@ def diff_naf_plus(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
 
     kept, withheld = split_views(len(scan))
     problem = Problem(data[kept], rehearsed_start, noise, weight)
-    change = (
-        refine(network, problem, settings, min(steps, _FEW_STEPS), "Refining without some views", looks=1) - rehearsed
-    )
+    stage = "Refining without some views"
+    change = refine(network, problem, settings, min(steps, _FEW_STEPS), stage, looks=1) - rehearsed
     share = float(np.clip(_BENEFIT_OF_THE_DOUBT * best_multiple(data[withheld], rehearsed, change), 0, 1))
     del problem, rehearsed, rehearsed_start, change
     log.info("Withheld views confirm %.0f %% of the refiner's change to the TV result, and that is kept.", 100 * share)
