@@ -16,7 +16,7 @@ from diffnaf.refine import prediction
 from diffnaf.refine.clues import Clues
 from diffnaf.refine.confirmation import best_multiple
 from diffnaf.refine.consistency import correction
-from diffnaf.refine.visibility import unseen_edges
+from diffnaf.refine.visibility import unseen_edges, worst_tilt
 from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS
 from diffnaf.settings import CPU
 from diffnaf.simulation import add_noise
@@ -79,13 +79,23 @@ def test_a_flat_top_is_unseen_by_as_much_as_the_rays_slant():
     assert upright[8].max() < 0.4 * unseen.max()
 
 
+@pytest.mark.parametrize("arc", [30, 90, 150])
+def test_the_worst_tilt_is_half_of_what_an_arc_leaves_out(arc):
+    assert worst_tilt(exact.circle(np.linspace(0, arc, 40)), Grid(8)) == pytest.approx((180 - arc) / 2, abs=1.5)
+
+
+def test_exact_views_of_sharp_edges_are_no_worse_than_tv(sparse_scan):
+    assert decibels_over_tv(sparse_scan, TRUTH) > 0
+
+
 def test_weights_from_before_the_last_clue_still_refine(sparse_scan, tmp_path):
     state = load_weights(SHIPPED_WEIGHTS, VolumeNetwork)[0].state_dict()
     state["trunk.entry.weight"] = state["trunk.entry.weight"][:, [*range(48), *range(-5, 0)]]
     network = VolumeNetwork(VolumeArchitecture(channels=6))
     network.load_state_dict(state)
     save_weights(network, {}, tmp_path / "six.safetensors")
-    assert decibels_over_tv(sparse_scan, TRUTH, weights=tmp_path / "six.safetensors") > 0.1
+    noisy = Scan(sparse_scan.geometry, add_noise(sparse_scan.line_integrals, 1e4, np.random.default_rng(0)))
+    assert decibels_over_tv(noisy, TRUTH, weights=tmp_path / "six.safetensors") > 0.1
 
 
 def test_consistency_solves_its_normal_equations():

@@ -11,6 +11,7 @@ from diffnaf.diffusion.weights import load_weights
 from diffnaf.grid import Grid
 from diffnaf.prepare import match_to_grid
 from diffnaf.refine.confirmation import best_multiple
+from diffnaf.refine.visibility import worst_tilt
 from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS, STEPS, Problem, refine
 from diffnaf.scan import Scan
 from diffnaf.settings import Settings
@@ -22,6 +23,7 @@ _BENEFIT_OF_THE_DOUBT = 1.15
 _WEAKEST_START = 0.65  # of the weight for the noise; the refiner has hardly seen weaker ones
 # In squared voxels. Training scans come from voxels, and are softer than a sharp scanner's view of a sharp object.
 _SIMULATORS_BLUR = 0.05
+_WORST_TILT_DEGREES = 50  # an arc of 80 degrees; on less, most of the change lies where no view could judge it
 _FEW_STEPS = 3  # give most of the gain
 
 
@@ -32,6 +34,9 @@ def diff_naf_plus(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
     unit, noise, plain = fit.unit, fit.noise, fit.volume(fit.weight)
     if settings.rounds == 0 or not (fit.rehearsed or (settings.fast and unit)):
         log.info("Nothing is refined: this is the TV result.")
+        return unit * plain
+    if worst_tilt(scan.geometry, grid) > _WORST_TILT_DEGREES:
+        log.info("The views span too narrow an angle to check the refiner by: this is the TV result.")
         return unit * plain
     data = fit.data.measuring(match_to_grid(scan, grid, _SIMULATORS_BLUR).line_integrals / unit)
     if settings.fast:
