@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch.nn.functional import conv3d
 
 from diffnaf import Geometry, Grid, Scan, reconstruct
+from diffnaf.classical.tv import TvFit
 from diffnaf.data_term import DataTerm
 from diffnaf.diffusion import winograd
 from diffnaf.diffusion.volume_network import VolumeArchitecture, VolumeNetwork
@@ -14,11 +15,11 @@ from diffnaf.diffusion.weights import load_weights, save_weights
 from diffnaf.noise import pixel_noise
 from diffnaf.refine import prediction
 from diffnaf.refine.clues import Clues
-from diffnaf.refine.confirmation import best_multiple
+from diffnaf.refine.confirmation import best_multiple, trust_in_views
 from diffnaf.refine.consistency import correction
 from diffnaf.refine.visibility import unseen_edges, worst_tilt
 from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS
-from diffnaf.settings import CPU
+from diffnaf.settings import CPU, Settings
 from diffnaf.simulation import add_noise
 
 TRUTH = exact.values(exact.GRID)
@@ -117,6 +118,14 @@ def test_noise_is_told_from_the_images(deviation, sparse_scan):
 def test_withheld_views_confirm_only_what_is_true(overshoot, multiple, sparse_scan):
     judge, truth = DataTerm(sparse_scan[:2], exact.GRID, CPU), torch.from_numpy(TRUTH)
     assert best_multiple(judge, truth / 2, overshoot * truth / 2) == pytest.approx(multiple, abs=0.03)
+
+
+@pytest.mark.parametrize(("rings", "trusted"), [(0, True), (0.02, False)])
+def test_views_with_flaws_beyond_their_noise_are_trusted_less(rings, trusted, sparse_scan):
+    random = np.random.default_rng(0)
+    noisy = add_noise(sparse_scan.line_integrals, 1e4, random) + random.normal(0, rings, sparse_scan.geometry.shape[2])
+    fit = TvFit(Scan(sparse_scan.geometry, noisy), exact.GRID, Settings())
+    assert (trust_in_views(fit.data, fit.volume(fit.weight), fit.noise) == 1) == trusted
 
 
 def test_the_default_is_ahead_of_tv(sparse_scan):

@@ -10,7 +10,7 @@ from diffnaf.diffusion.volume_network import VolumeNetwork
 from diffnaf.diffusion.weights import load_weights
 from diffnaf.grid import Grid
 from diffnaf.prepare import match_to_grid
-from diffnaf.refine.confirmation import best_multiple
+from diffnaf.refine.confirmation import best_multiple, trust_in_views
 from diffnaf.refine.visibility import worst_tilt
 from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS, STEPS, Problem, refine
 from diffnaf.scan import Scan
@@ -55,7 +55,8 @@ def diff_naf_plus(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
     problem = Problem(data[kept], rehearsed_start, noise, weight)
     stage = "Refining without some views"
     change = refine(network, problem, settings, min(steps, _FEW_STEPS), stage, looks=1) - rehearsed
-    share = float(np.clip(_BENEFIT_OF_THE_DOUBT * best_multiple(data[withheld], rehearsed, change), 0, 1))
+    confirmed = _BENEFIT_OF_THE_DOUBT * best_multiple(data[withheld], rehearsed, change)
+    share = float(np.clip(confirmed, 0, trust_in_views(data, plain, noise)))
     del problem, rehearsed, rehearsed_start, change
     log.info("Withheld views confirm %.0f %% of the refiner's change to the TV result, and that is kept.", 100 * share)
     if share:
