@@ -60,7 +60,8 @@ def tv_and_default(scan: diffnaf.Scan, **options) -> tuple[diffnaf.Volume, diffn
 
     with patch.object(tv, "TvFit", fit_once), patch.object(plus, "TvFit", fit_once), patch.object(plus, "log") as log:
         plain, refined = (diffnaf.reconstruct(scan, method, **options) for method in ("tv", None))
-    return plain, refined, log.info.call_args.args[1] / 100
+    _, *percent = log.info.call_args.args
+    return plain, refined, sum(percent) / 100
 
 
 def psnr(values: np.ndarray, truth: np.ndarray, peak: float | None = None) -> float:

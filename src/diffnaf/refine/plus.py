@@ -24,6 +24,7 @@ _WEAKEST_START = 0.65  # of the weight for the noise; the refiner has hardly see
 # In squared voxels. Training scans come from voxels, and are softer than a sharp scanner's view of a sharp object.
 _SIMULATORS_BLUR = 0.05
 _WORST_TILT_DEGREES = 50  # an arc of 80 degrees; on less, most of the change lies where no view could judge it
+_MOST_NOISE = 0.07  # the most that the network can be told of
 _FEW_STEPS = 3  # give most of the gain
 
 
@@ -35,8 +36,8 @@ def diff_naf_plus(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
     if settings.rounds == 0 or not (fit.rehearsed or (settings.fast and unit)):
         log.info("Nothing is refined: this is the TV result.")
         return unit * plain
-    if worst_tilt(scan.geometry, grid) > _WORST_TILT_DEGREES:
-        log.info("The views span too narrow an angle to check the refiner by: this is the TV result.")
+    if noise > _MOST_NOISE or worst_tilt(scan.geometry, grid) > _WORST_TILT_DEGREES:
+        log.info("The views are too noisy, or span too narrow an angle, for the refiner: this is the TV result.")
         return unit * plain
     data = fit.data.measuring(match_to_grid(scan, grid, _SIMULATORS_BLUR).line_integrals / unit)
     if settings.fast:
