@@ -66,7 +66,7 @@ def _tabulate_boxes(face: Face, side: int, slopes: Array, boxes: Array) -> tuple
         first += 1
     while first < end and not boxes[4, end - 1]:
         end -= 1
-    return first, end, height, width
+    return first, end, int(height), int(width)
 
 
 @register_jitable(forceinline=True)
