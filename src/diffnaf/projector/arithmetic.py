@@ -47,22 +47,6 @@ def box_integral(values: Array, image: Image, box: Box) -> Real:
     return total
 
 
-def box_spreader(add: Any) -> Any:
-    """The adjoint of `box_integral`, around a device's own `add(values, index, amount)`."""
-
-    @register_jitable(forceinline=True)
-    def spread(values: Array, image: Image, box: Box, amount: Real) -> None:
-        offset, stride, rows, columns = image
-        first_row, end_row = touched(box[0], box[1], rows)
-        first_column, end_column = touched(box[2], box[3], columns)
-        for row in range(first_row, end_row):
-            share = amount * overlap(box[0], box[1], row)
-            for column in range(first_column, end_column):
-                add(values, np.uint64(offset + row * stride + column), share * overlap(box[2], box[3], column))
-
-    return spread
-
-
 @register_jitable(forceinline=True)
 def pixel_slopes(view: Array, row: int, column: int) -> tuple[int, Box, Real]:
     """A pixel's side of the cube about the source, its box of slopes there, and its ray's mm per slice.

@@ -10,15 +10,18 @@ from torch import Tensor
 
 from diffnaf.projector.arithmetic import (
     Array,
+    Box,
+    Image,
     Real,
     box_integral,
-    box_spreader,
     cells_in_slice,
     element_box,
     face_image,
+    overlap,
     pixel_cells,
     pixel_slopes,
     slice_image,
+    touched,
     voxels_in_face,
 )
 from diffnaf.projector.faces import Plan
@@ -90,11 +93,15 @@ def backproject_slices(cells: Array, shape: tuple[int, ...], axis: int, faces: A
 
 
 @cuda.jit(device=True)
-def _add(values: Array, index: int, amount: Real) -> None:
-    cuda.atomic.add(values, index, amount)
-
-
-_spread = box_spreader(_add)
+def _spread(values: Array, image: Image, box: Box, amount: Real) -> None:
+    """The adjoint of `box_integral`."""
+    offset, stride, rows, columns = image
+    first_row, end_row = touched(box[0], box[1], rows)
+    first_column, end_column = touched(box[2], box[3], columns)
+    for row in range(first_row, end_row):
+        share = amount * overlap(box[0], box[1], row)
+        for column in range(first_column, end_column):
+            cuda.atomic.add(values, np.uint64(offset + row * stride + column), share * overlap(box[2], box[3], column))
 
 
 @cuda.jit(cache=True)
