@@ -11,7 +11,7 @@ PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/pyt
 INSTALL = "pip install --quiet --constraint constraints.txt --editable"
 TASKS = {
     "demo": [f"{INSTALL} .", "diffnaf demo"],
-    "test": [f"{INSTALL} .[dev]", "ruff check .", "ruff format --check .", "mypy", "pytest -q"],
+    "test": [f"{INSTALL} .[dev]", "ruff check .", "ruff format --check .", "mypy", "pytest -q -n 2"],
 }
 
 

@@ -7,7 +7,7 @@ from common import halved, measured, parser, psnr, subject, tv_and_default
 from scipy.ndimage import gaussian_filter
 
 import diffnaf
-from diffnaf.simulation import arrays_around, orbit_around
+from diffnaf.fitted_layouts import arrays_around, orbit_around
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from diffnaf.classical.primal_dual import descend
 from diffnaf.classical.tv import TvFit
 from diffnaf.diffusion.volume_network import VolumeNetwork
 from diffnaf.diffusion.weights import load_weights
+from diffnaf.fitted_layouts import orbit_around
 from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS, Problem, refine
 from diffnaf.settings import Settings
-from diffnaf.simulation import orbit_around
 
 SUBJECTS = ["chest_lidc0028", "head_vtk"]
 

@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 
@@ -8,6 +9,10 @@ import tifffile
 from hypothesis import settings
 
 from diffnaf.cli import main
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # small problems gain more from processes than threads
+    for library in "OMP", "NUMBA":
+        os.environ[f"{library}_NUM_THREADS"] = "1"
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")

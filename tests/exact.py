@@ -109,3 +109,21 @@ def assert_shows_phantom(values, affine, tolerance=0.05):
     body = np.linalg.norm(points_of(values, affine) - (5, -9, 0), axis=-1) < 5
     assert abs(values[body].mean() / 0.02 - 1) < tolerance
     assert np.linalg.norm(centroid_near(values, affine, BEAD, 8) - BEAD) < affine[0, 0] / 2
+
+
+def turntable(degrees, shape=(28, 36), pixel=2.8, offset=0.0, roll=0.0, lift=0.0):
+    """The readers' frame, written out: the source starts on -y, and near features move right as the angle grows.
+
+    The axis's shadow lies `offset` mm to the right of the middle, and the panel is raised by `lift` mm.
+    """
+    cos, sin = np.cos(np.radians(roll)), np.sin(np.radians(roll))
+    first = [(0, -120, 0), (-offset, 80, lift), (pixel * cos, 0, -pixel * sin), (-pixel * sin, 0, -pixel * cos)]
+    return Geometry([Rotation.from_euler("z", -angle, degrees=True).apply(first) for angle in degrees], shape)
+
+
+def counts(geometry, ellipsoids=ELLIPSOIDS, air=50000):
+    return np.round(air * np.exp(-line_integrals(geometry, ellipsoids))).astype(np.uint16)
+
+
+def assert_right(volume, tolerance=0.05):
+    assert_shows_phantom(volume.values, volume.grid.affine, tolerance)

@@ -82,6 +82,11 @@ def flatten_a_pixel(folder):
         (None, ["--size", 20000], "Use --size"),
         (None, ["--voxel", 1e-30], "GB of memory"),
         (None, ["--voxel", 0], "--voxel must be"),
+        (None, ["--extent", 5, -5, 5], "--extent must be"),
+        (None, ["--centre", 0, 0, 900], "No view sees"),
+        (None, ["--water", 0], "Water's attenuation"),
+        (None, ["--calibrate", "tilt"], "Cannot calibrate 'tilt'"),
+        (None, ["--beam-hardening", "much"], "auto, or a number"),
         (None, ["--iterations", 0], "--iterations must be"),
         (None, ["--method", "best"], "Unknown method 'best'"),
         (None, ["--device", "cuda:99"], "--device cpu"),
@@ -110,6 +115,6 @@ def test_an_error_is_all_that_reaches_stderr(write_folder, tmp_path):
     assert done.stderr.count("\n") == 1
 
 
-def test_the_command_and_the_readers_load_without_torch():
-    code = "import sys, diffnaf.cli; diffnaf.load_scan; assert 'torch' not in sys.modules"
+def test_the_command_and_inspect_need_no_torch(write_folder):
+    code = f"import sys, diffnaf.cli; diffnaf.inspect({str(write_folder())!r}); assert 'torch' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

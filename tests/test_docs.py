@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from diffnaf.io.vectors import read_vectors
+from diffnaf.io.tables import read_vectors
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import exact
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ from hypothesis import strategies as st
 
 from diffnaf import Geometry, Grid, InputError, Scan
 from diffnaf.field_of_view import choose_grid, field_of_view, margin_for_object
-from diffnaf.prepare import match_to_grid
+from diffnaf.resolution import match_to_grid
 
 
 @pytest.mark.parametrize("offset", [0, 40])
@@ -19,11 +21,11 @@ def test_field_of_view_of_a_circle(offset):
 
 def test_size_and_voxel(sparse_scan):
     declared = Grid((10, 20, 15), (2, 2, 1), (1, 2, 3))
-    scan = Scan(sparse_scan.geometry, sparse_scan.line_integrals, grid=declared)
-    assert choose_grid(scan) == declared
-    assert choose_grid(scan, size=80) == choose_grid(scan, voxel=0.5) == Grid((40, 80, 30), 0.5, (1, 2, 3))
-    assert choose_grid(scan, size=80, voxel=0.1) == Grid((40, 80, 30), 0.1, (1, 2, 3))
-    assert choose_grid(sparse_scan).voxel == pytest.approx((0.9,) * 3, rel=0.01)  # no finer than the pixels
+    choose = partial(choose_grid, sparse_scan.geometry, declared)
+    assert choose() == declared
+    assert choose(size=80) == choose(voxel=0.5) == Grid((40, 80, 30), 0.5, (1, 2, 3))
+    assert choose(size=80, voxel=0.1) == Grid((40, 80, 30), 0.1, (1, 2, 3))
+    assert choose_grid(sparse_scan.geometry).voxel == pytest.approx((0.9,) * 3, rel=0.01)  # no finer than the pixels
 
 
 def test_margin_appears_only_where_the_object_leaves_the_grid(sparse_scan):

@@ -22,6 +22,8 @@ CIRCLES = {
     "last view repeats the first": exact.circle(np.linspace(0, 360, 73)),
     "two turns": exact.circle(np.arange(120) * 6),
     "offset and rolled": exact.with_panels_turned(exact.full_turn(90, offset=(3, 4)), roll=1),
+    "half fan": exact.full_turn(120, detector_shape=(52, 36), offset=(0, 20)),
+    "half fan, the other way": exact.circle(np.arange(120) * -3, detector_shape=(52, 36), offset=(0, -20)),
     "tilted axis": exact.turned(exact.full_turn(90, detector_shape=(68, 68)), (40, 25, 0)),
     "axis along the rows": exact.full_turn(90).transposed(),
 }
@@ -46,10 +48,10 @@ def helix():
     [
         exact.stationary(),
         helix(),
-        exact.full_turn(24, offset=(0, 35)),
+        exact.circle(np.arange(24) * 9, offset=(0, 35)),
         exact.with_panels_turned(exact.full_turn(24), 30),
     ],
-    ids=["stationary", "helix", "half fan", "rolled"],
+    ids=["stationary", "helix", "half fan on an arc", "rolled"],
 )
 def test_fdk_refuses_other_scans(geometry):
     with pytest.raises(InputError, match=r"FDK needs a circular scan.*--method tv"):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from diffnaf import Geometry, Grid, InputError, Scan, load_scan, save_scan
-from diffnaf.io.vectors import read_vectors
+from diffnaf.io.tables import read_vectors
 
 
 def assert_same(found, expected, tolerance=1e-3):

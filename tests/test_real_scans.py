@@ -3,11 +3,20 @@ import numpy as np
 import pytest
 import tifffile
 
-from diffnaf import load_scan, reconstruct
-from diffnaf.radiographs import guess_values
+from diffnaf import calibrate, load_scan, load_volume, reconstruct
+from diffnaf.preparation.air import guess_values
 
 BEADS = [(-1.5, -7.0, -25.7), (-6.4, 7.2, -12.4)]
-BALLS = [(-0.47, -0.70, 10.93), (1.42, -15.14, 9.08), (-10.89, -7.35, 3.96), (-8.05, 10.65, -5.43)]
+BALLS = [(-0.47, -0.70, 10.93), (1.42, -15.14, 9.08), (4.77, 8.67, 7.42), (-10.89, -7.35, 3.96)]
+BALLS += [(8.11, -6.60, -3.01), (-8.05, 10.65, -5.43)]
+LAB = """
+source_to_axis = "308.7 mm"
+source_to_detector = "457.7 mm"
+pixel = "0.74052 mm"
+angles = {{ step = {step} }}
+axis = "horizontal"
+images = '{folder}/views/*.tif'
+"""
 
 
 @pytest.mark.parametrize(
@@ -33,9 +42,20 @@ def test_lab_cylinder_as_floats_is_recognised(real_scans):
     assert guess_values(-np.log(transmission)) == "line-integral"
 
 
-def test_nikon_balls(real_scans):
-    volume = reconstruct(load_scan(real_scans / "nikon_balls"), "sart", size=96, iterations=5)
+def test_nikon_balls_from_the_scanners_own_files(real_scans, run, tmp_path):
+    path = real_scans / "nikon_balls" / "balls_ivan 2.xtekct"
+    assert run("reconstruct", path, "--size", 80, "--fast", "-o", tmp_path / "v.nii")[0] == 0
+    volume = load_volume(tmp_path / "v.nii")
     points = exact.points_of(volume.values, volume.grid.affine)
     for ball in BALLS:
         inside = (np.linalg.norm(points - ball, axis=-1) < 4.5) & (volume.values > 0.035)
         assert np.linalg.norm(points[inside].mean(0) - ball) < 0.3
+
+
+@pytest.mark.parametrize(("views", "step"), [(None, 1), (20, -1)])
+def test_lab_cylinder_is_calibrated_to_its_measured_geometry(views, step, real_scans, tmp_path):
+    (tmp_path / "scan.toml").write_text(LAB.format(step=step, folder=(real_scans / "lab_cylinder").as_posix()))
+    found = calibrate(load_scan(tmp_path, views)).geometry
+    known = np.loadtxt(real_scans / "lab_cylinder" / "vectors.txt").reshape(-1, 4, 3)[:: 360 // len(found)]
+    assert np.abs(found.vectors - known)[:, :2].max() < 0.3
+    assert np.linalg.norm(found.column_step - known[:, 2], axis=1).max() / 0.74052 < np.radians(0.3)

@@ -8,14 +8,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
+from scipy.spatial.distance import cdist
 
-from diffnaf import InputError, reconstruct, train
+from diffnaf import Grid, InputError, Projector, reconstruct, save_scan, train
 from diffnaf.diffusion.network import DualBranch
 from diffnaf.diffusion.volume_network import VolumeArchitecture, VolumeNetwork
 from diffnaf.diffusion.weights import load_weights
+from diffnaf.fitted_layouts import arrays_around
 from diffnaf.phantoms import PHANTOMS, solids
 from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS
-from diffnaf.simulation import arrays_around
+from diffnaf.training.measured import open_dense_scan
 from diffnaf.training.optimiser import Muon
 from diffnaf.training.volume_learner import VolumeLearner
 
@@ -146,3 +148,32 @@ def test_foreign_and_newer_weights_are_refused(header, message, tmp_path):
     save_file({"a": torch.zeros(1)}, tmp_path / "w.safetensors", header)
     with pytest.raises(InputError, match=message):
         load_weights(tmp_path / "w.safetensors", DualBranch)
+
+
+@pytest.fixture
+def dense_scans(tmp_path):
+    for number, turn in enumerate([(0, 0, 0), (90, 0, 0)]):
+        geometry = exact.turned(exact.turntable(np.arange(96) * 3.75, (36, 36)), turn)
+        save_scan(exact.scan(geometry), tmp_path / "dense" / f"specimen{number}")
+    return tmp_path / "dense"
+
+
+@pytest.mark.parametrize("name", ["specimen0", "specimen1"])
+def test_a_dense_scans_sparse_views_agree_with_its_truth(name, dense_scans):
+    dense = open_dense_scan(dense_scans / name, 32, torch.device("cpu"))
+    sparse, rest, truth = dense.sparse_slab(12, np.random.default_rng(0))
+    assert truth.shape[2] == 12
+    assert cdist(sparse.geometry.source, rest.geometry.source).min() > 1
+    predicted = Projector(sparse.geometry, Grid(truth.shape))(truth).numpy()
+    assert exact.relative_error(predicted * sparse.weights, sparse.line_integrals) < 0.08
+
+
+@pytest.mark.parametrize("refiner", ["volume", "views"])
+def test_training_on_dense_scans(refiner, dense_scans, tmp_path, sparse_scan):
+    weights = tmp_path / "mine.safetensors"
+    gain = train(dense_scans, weights, refiner=refiner, start="shipped", steps=2, scans=2, size=32, iterations=10)
+    assert -3 < gain < 20
+    method = "diff-naf-plus" if refiner == "volume" else "diff-naf"
+    volume = reconstruct(sparse_scan, method, size=24, iterations=30, rounds=1, weights=weights)
+    exact.assert_right(volume)
+    assert volume.record["weights"]["name"] == "mine.safetensors"

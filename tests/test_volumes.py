@@ -1,5 +1,8 @@
+import json
+
 import exact
 import nibabel
+import nrrd
 import numpy as np
 import pydicom
 import pytest
@@ -84,3 +87,53 @@ def test_simulation_matches_exact_integrals_and_the_dose():
     assert np.degrees(np.arctan2(*(clean.geometry.source - grid.centre).T[1::-1])) == pytest.approx([0, 45, 90, 135])
     standardised = (noisy.line_integrals - clean.line_integrals) * np.sqrt(1e4 * np.exp(-clean.line_integrals))
     assert standardised.std() == pytest.approx(1, abs=0.03)
+
+
+RECORD = {"diffnaf": "1.2", "method": "tv", "notes": ["A \u00b5m, a 'quote' and\na := line"]}
+
+
+def stored_record(path):
+    if path.suffix == ".nii":
+        return nibabel.load(path).header.extensions[0].content
+    if path.suffix == ".tif":
+        with tifffile.TiffFile(path) as file:
+            return file.imagej_metadata["Info"]
+    if path.suffix == ".nrrd":
+        return nrrd.read_header(str(path))["diffnaf"]
+    if path.suffix == ".dcm":
+        return pydicom.dcmread(path / "slice_00003.dcm").ImageComments
+    return path.with_suffix(".npy.json").read_text()
+
+
+@pytest.mark.parametrize("name", ["v.nii", "v.tif", "v.nrrd", "v.dcm", "v.npy"])
+def test_every_format_keeps_values_place_and_record(name, tmp_path):
+    for scale in 1, 1e-5:  # the second replaces the first
+        save_volume(Volume(VALUES * np.float32(scale), VOLUME.grid, RECORD), tmp_path / name)
+    found = load_volume(tmp_path / name)
+    np.testing.assert_allclose(found.values, VALUES * 1e-5, atol=1e-6)
+    assert name == "v.npy" or np.allclose(found.grid.affine, VOLUME.grid.affine)
+    assert json.loads(stored_record(tmp_path / name)) == RECORD
+
+
+def test_a_tiff_states_its_voxels_as_imagej_does(tmp_path):
+    save_volume(VOLUME, tmp_path / "v.tif")
+    with tifffile.TiffFile(tmp_path / "v.tif") as file:
+        assert {"slices=7", "unit=mm", "spacing=2.0"} <= set(file.pages.first.description.splitlines())
+        assert file.pages.first.resolution == (2, 1)
+        assert file.pages.first.shape == (6, 5)
+
+
+def test_hounsfield_units_in_dicom(tmp_path):
+    volume = Volume(np.float32([0, 0.019, 0.038]).reshape(3, 1, 1).repeat(2, 2), Grid((3, 1, 2)))
+    save_volume(volume.in_hounsfield_units(0.019), tmp_path / "v.dcm")
+    image = pydicom.dcmread(tmp_path / "v.dcm" / "slice_00000.dcm")
+    assert (image.RescaleType, image.RescaleSlope, image.Modality) == ("HU", 1, "CT")
+    assert image.pixel_array.tolist() == [[-1000, 0, 1000]]
+
+
+def test_a_series_never_replaces_other_files(tmp_path):
+    save_volume(VOLUME, tmp_path / "v.dcm")
+    (tmp_path / "v.dcm" / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="not a series that diffnaf wrote"):
+        save_volume(VOLUME, tmp_path / "v.dcm")
+    assert len(list((tmp_path / "v.dcm").iterdir())) == 8

@@ -1,10 +1,16 @@
+from .calibration.steps import calibrate as calibrate
+from .errors import GeometryError as GeometryError
 from .errors import InputError as InputError
 from .geometry import Geometry as Geometry
 from .grid import Grid as Grid
+from .inspection import inspect as inspect
 from .io.image_folder import save_scan as save_scan
 from .io.scans import load_scan as load_scan
 from .io.volumes import load_volume as load_volume
 from .io.volumes import save_volume as save_volume
+from .layouts import source_arrays as source_arrays
+from .layouts import source_ring as source_ring
+from .preparation.steps import prepare_scan as prepare_scan
 from .projector import Projector as Projector
 from .reconstruction import reconstruct as reconstruct
 from .scan import Scan as Scan

@@ -1,8 +1,10 @@
 """The command: a thin layer over the public API."""
 
+import json
 import logging
 import os
 import sys
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,11 +14,16 @@ from typer import Argument, Option
 
 import diffnaf
 from diffnaf.errors import OUT_OF_MEMORY, InputError
-from diffnaf.terminal import reporting
+from diffnaf.terminal import listing, reporting
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: the best at hand.")]
+Point = tuple[float, float, float]
+Values = Annotated[
+    Literal["intensity", "transmission", "line-integral"] | None,
+    Option(help="What the images hold. Default: tell from the data."),
+]
 Seed = Annotated[int, Option(min=0, help="Seed of all random choices.")]
 
 
@@ -35,38 +42,65 @@ def _options(
 
 @app.command()
 def reconstruct(
-    scans: Annotated[list[Path], Argument(help="Folders with vectors.txt or meta_data.json, or NAF .pickle files.")],
+    scans: Annotated[list[Path], Argument(help="Folders of images with their settings, or the settings files.")],
     output: Annotated[
         str,
         Option(
-            "--output", "-o", help="The volume to write: .nii.gz, .nii or .npy. {name} stands for each scan's name."
+            "--output",
+            "-o",
+            help="The volume to write: .nii.gz, .nii, .tif, .nrrd, .npy, or .dcm for a folder of DICOM slices. "
+            "{name} stands for each scan's name.",
         ),
     ],
     method: Annotated[str | None, Option(help="diff-naf-plus (default), diff-naf, naf, tv, sart or fdk.")] = None,
     views: Annotated[int | None, Option(help="Take this many evenly spread views, starting with the first.")] = None,
     size: Annotated[int | None, Option(help="Voxels along the longest side.")] = None,
     voxel: Annotated[float | None, Option(help="Side of a voxel in mm.")] = None,
+    centre: Annotated[Point | None, Option(metavar="X Y Z", help="Centre of a region of interest, in mm.")] = None,
+    extent: Annotated[Point | None, Option(metavar="X Y Z", help="Its sides in mm.")] = None,
     fast: Annotated[bool, Option("--fast", help="A quick look, with no check against withheld views.")] = False,
     iterations: Annotated[
         int | None, Option(help="Sweeps of sart, or steps of the tv or naf fit (paper: 1500 in each round).")
     ] = None,
     rounds: Annotated[int | None, Option(help="Rounds of refinement. Default: 6, or 3 in diff-naf.")] = None,
     weights: Annotated[Path | None, Option(help="A refiner from diffnaf train, in place of the shipped one.")] = None,
-    values: Annotated[
-        Literal["intensity", "transmission", "line-integral"] | None,
-        Option(help="What the images hold. Default: tell from the data."),
+    values: Values = None,
+    calibrate: Annotated[
+        str | None,
+        Option(help="none, or some of sense,offset,roll,height,sources. Default: what the scan's files leave open."),
     ] = None,
+    force: Annotated[bool, Option("--force", help="Go on even if the geometry cannot explain the views.")] = False,
+    beam_hardening: Annotated[
+        str | None, Option(help="C, to correct each line integral p to p + C p^2; or auto, for one material.")
+    ] = None,
+    water: Annotated[float | None, Option(help="Water's attenuation in 1/mm, to write Hounsfield units.")] = None,
     device: Device = None,
     seed: Seed = 0,
 ) -> None:
     """Reconstruct scans into volumes of attenuation in 1/mm. The same command resumes a run that was stopped."""
-    from diffnaf.jobs import reconstruct_files
+    from diffnaf.jobs import Job, reconstruct_files
     from diffnaf.ranks import joined
 
     options: dict[str, Any] = {"method": method, "size": size, "voxel": voxel, "fast": fast, "iterations": iterations}
     options |= {"rounds": rounds, "weights": weights, "device": device, "seed": seed}
+    options |= {"centre": centre, "extent": extent, "force": force, "beam_hardening": beam_hardening}
+    with suppress(TypeError, ValueError):
+        options["beam_hardening"] = float(options["beam_hardening"])
+    unknowns: Any = None if calibrate is None else tuple({*calibrate.lower().replace(",", " ").split()} - {"none"})
     with joined(), reporting() as progress:
-        reconstruct_files(scans, output, {"views": views, "values": values}, options, progress)
+        reconstruct_files(scans, output, Job(options, views, values, unknowns, water), progress)
+
+
+@app.command()
+def inspect(
+    scan: Annotated[Path, Argument(help="A scan's folder, or a lone settings file.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    picture: Annotated[Path | None, Option(help="Draw the sources, panels and volume into this PNG file.")] = None,
+    values: Values = None,
+) -> None:
+    """Show what is read from a scan, and what is assumed."""
+    facts = diffnaf.inspect(scan, values=values, picture=picture)
+    print(json.dumps(facts, indent=2) if as_json else "\n".join(listing(facts)))
 
 
 @app.command()
@@ -74,19 +108,25 @@ def simulate(
     volume: Annotated[
         str,
         Argument(
-            help="NIfTI, TIFF stack, .npy, a folder of DICOM or TIFF slices, or a phantom: head, solids, machined, "
-            "shells, lattice, foam, fibres or texture."
+            help="NIfTI, TIFF stack, NRRD, .npy, a folder of DICOM or TIFF slices, or a phantom: head, solids, "
+            "machined, shells, lattice, foam, fibres or texture."
         ),
     ],
     output: Annotated[Path, Option("--output", "-o", help="The new scan folder.")],
     views: Annotated[int, Option(help="Number of views.")] = 20,
-    arc: Annotated[float, Option(help="Degrees that the views are spread over.")] = 360.0,
+    layout: Annotated[
+        Literal["circle", "ring", "arrays"],
+        Option(help="A turning circle, a ring of fixed source-panel pairs, or arrays of sources facing fixed panels."),
+    ] = "circle",
+    arc: Annotated[float | None, Option(help="Degrees that the views span. Default: 360; 180 for arrays.")] = None,
+    panels: Annotated[int, Option(help="Panels of the arrays, which share the views equally.")] = 4,
+    source_error: Annotated[float, Option(min=0, help="Misplace each source by this many mm, unrecorded.")] = 0.0,
     dose: Annotated[float, Option(help="Photons in a pixel that sees only air; 0 for no noise.")] = 1e5,
     voxel: Annotated[float | None, Option(help="Side of a file's voxels in mm. Default: its own, or 1.")] = None,
     device: Device = None,
     seed: Seed = 0,
 ) -> None:
-    """Simulate a circular scan of a volume."""
+    """Simulate a scan of a volume."""
     from diffnaf.io.image_folder import check_new_folder
     from diffnaf.phantoms import PHANTOMS
 
@@ -96,14 +136,24 @@ def simulate(
             subject = PHANTOMS[volume](256, seed)
         else:
             subject = diffnaf.as_attenuation(diffnaf.load_volume(volume, voxel))
-        scan = diffnaf.simulate(subject, views=views, arc=arc, photons=dose or None, device=device, seed=seed)
+        scan = diffnaf.simulate(
+            subject,
+            views=views,
+            layout=layout,
+            arc=arc,
+            panels=panels,
+            source_error=source_error,
+            photons=dose or None,
+            device=device,
+            seed=seed,
+        )
     diffnaf.save_scan(scan, output)
     print(f"Wrote {len(scan)} views of {' x '.join(map(str, scan.geometry.detector_shape))} pixels to {output}")
 
 
 @app.command()
 def train(
-    volumes: Annotated[Path, Argument(help="A folder with a volume file, or a subfolder of slices, for each subject.")],
+    volumes: Annotated[Path, Argument(help="A folder with a volume or a dense scan for each subject.")],
     output: Annotated[Path, Option("--output", "-o", help="The .safetensors file to write.")],
     refiner: Annotated[str, Option(help="volume, for diff-naf-plus, or views, for diff-naf.")] = "volume",
     start: Annotated[str | None, Option("--from", help="Weights to fine-tune: a file, or 'shipped'.")] = None,

@@ -11,8 +11,8 @@ from torch import Tensor
 from diffnaf.errors import InputError
 from diffnaf.geometry import Views
 from diffnaf.grid import Grid
-from diffnaf.prepare import pixels_per_voxel
 from diffnaf.projector import Projector
+from diffnaf.resolution import pixels_per_voxel
 from diffnaf.scan import Images, Scan
 
 _POWER_STEPS = 8
@@ -58,36 +58,31 @@ class DataTerm:
 
     def __getitem__(self, views: Views) -> Self:
         """The part that some of the views make up. Its norm is 1 or less."""
-        part = copy(self)
-        part.projector, part.measured = self.projector[views], self.measured[views]
-        part._root_weights = self._root_weights[views]
-        return part
+        return self._with(
+            projector=self.projector[views], measured=self.measured[views], _root_weights=self._root_weights[views]
+        )
 
     def in_units_of(self, unit: float) -> Self:
         """The same term for volumes that are measured in this attenuation."""
-        scaled = copy(self)
-        scaled.measured = self.measured / unit
-        return scaled
+        return self._with(measured=self.measured / unit)
 
     def measuring(self, line_integrals: Images) -> Self:
         """The same term for other values on the same rays."""
-        other = copy(self)
-        other.measured = torch.from_numpy(line_integrals).to(self.measured)
-        return other
+        return self._with(measured=torch.from_numpy(line_integrals).to(self.measured))
+
+    def through(self, projector: Projector) -> Self:
+        """The same term with its rays moved, by too little to change its norm."""
+        return self._with(projector=projector)
 
     def with_full_ramp(self) -> Self:
         """A term, of any norm, that counts each frequency as the volume's own squared error does."""
-        ramped = copy(self)
-        ramped._response = torch.linspace(0, 1, len(self._response), device=self._response.device)
-        return ramped
+        return self._with(_response=torch.linspace(0, 1, len(self._response), device=self._response.device))
 
     def sharpened(self) -> Self:
         """A term that makes up for part of the projector's blur, so that a few steps restore fine detail too."""
-        sharp = copy(self)
         rows, columns = (_BOOST * pixels_per_voxel(self.projector.geometry, self.projector.grid) ** 2).tolist()
         phases = torch.linspace(0, torch.pi, len(self._response), device=self._response.device)
-        sharp._column_boost, sharp._response = rows, self._response * (1 + 2 * columns * (1 - phases.cos()))
-        return sharp
+        return self._with(_column_boost=rows, _response=self._response * (1 + 2 * columns * (1 - phases.cos())))
 
     def weigh(self, residual: Tensor, views: slice = slice(None)) -> Tensor:
         """P r."""
@@ -123,6 +118,11 @@ class DataTerm:
             volume = (volume - self.gradient(volume)).clamp_(min=0)
         mass = float(volume.sum())
         return float((volume * (volume / mass)).sum()) if mass else 0.0
+
+    def _with(self, **changes: object) -> Self:
+        changed = copy(self)
+        vars(changed).update(changes)
+        return changed
 
     def _norm(self) -> float:
         noise = torch.randn(self.projector.grid.shape, generator=torch.Generator().manual_seed(0))

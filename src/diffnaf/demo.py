@@ -7,9 +7,10 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from diffnaf.io.files import check_writable, replacing
+from diffnaf.methods import DEFAULT_METHOD
 from diffnaf.phantoms import head
 from diffnaf.progress import Progress
-from diffnaf.reconstruction import DEFAULT_METHOD, reconstruct
+from diffnaf.reconstruction import reconstruct
 from diffnaf.simulation import simulate
 
 _FINER = 2  # the scan comes from a finer grid than any method works on

@@ -1,8 +1,10 @@
 """Which grid to reconstruct on, and how far beyond it the object reaches."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.ndimage import uniform_filter
 
+from diffnaf.blocks import in_shadow
 from diffnaf.errors import InputError
 from diffnaf.geometry import Floats, Geometry
 from diffnaf.grid import Grid
@@ -15,27 +17,44 @@ _VOXELS_PER_VIEW = 8
 _MOST_VIEWS_SAMPLED = 48
 _SAMPLES_ACROSS = 33
 _SEEN_BY = 0.9  # of the views that see the best seen point
-_ATTENUATING = 0.1  # of the scan's large line integrals
 _BEYOND_THE_EDGE = 1.2
 _DEEPEST_CENTRE = 1.1  # of the way to the detector; a virtual one may stand at the centre
 
 
-def choose_grid(scan: Scan, size: int | None = None, voxel: float | None = None) -> Grid:
-    """The scan's declared grid or else its field of view, with `size` voxels along the longest side, of `voxel` mm."""
+def choose_grid(
+    geometry: Geometry,
+    declared: Grid | None = None,
+    size: int | None = None,
+    voxel: float | None = None,
+    centre: ArrayLike | None = None,
+    extent: ArrayLike | None = None,
+) -> Grid:
+    """The declared grid or else the field of view, with `size` voxels along the longest side, of `voxel` mm.
+
+    `centre` and `extent`, in mm, take the place of that box's own.
+    """
     if size is not None and size < 1:
         raise InputError(f"--size must be 1 or more, not {size}.")
-    if voxel is not None and not 0 < voxel < np.inf:
-        raise InputError(f"--voxel must be a length above 0 mm, not {voxel}.")
-    box = scan.grid or field_of_view(scan.geometry)
+    for name, lengths in ("voxel", voxel), ("extent", extent):
+        if lengths is not None and not (np.isfinite(lengths) & np.greater(lengths, 0)).all():
+            raise InputError(f"--{name} must be a length above 0 mm, not {lengths}.")
+    if not (size is None or voxel is None or extent is None):
+        raise InputError("Any two of --size, --voxel and --extent fix the third. Leave one out.")
+    whole = declared or field_of_view(geometry)
+    box = Grid(whole.shape, whole.voxel, whole.centre if centre is None else centre)
+    if extent is not None:
+        box = Grid(1, extent, box.centre).with_voxel(min(box.voxel)) if declared else Grid(1, extent, box.centre)
     if size is not None:
         sized = box.with_size(size)
         return Grid(sized.shape, voxel or sized.voxel, sized.centre)
     if voxel is not None:
         return box.with_voxel(voxel)
-    if scan.grid is not None:
-        return scan.grid
-    supported = np.clip(_VOXELS_PER_VIEW * len(scan), _SMALLEST_DEFAULT_SIZE, _LARGEST_DEFAULT_SIZE)
-    return box.with_voxel(max(box.extent.max() / supported, scan.geometry.pitch_at(box.centre).min()))
+    if declared is not None:
+        return box
+    supported = np.clip(_VOXELS_PER_VIEW * len(geometry), _SMALLEST_DEFAULT_SIZE, _LARGEST_DEFAULT_SIZE)
+    # A region gets a closer look than the whole, but few views support no more than that.
+    longest = max(box.extent.max(), whole.extent.max() / 2)
+    return box.with_voxel(max(longest / supported, geometry.pitch_at(box.centre).min()))
 
 
 def field_of_view(geometry: Geometry) -> Grid:
@@ -94,10 +113,6 @@ def margin_for_object(scan: Scan, grid: Grid) -> Floats:
         if len(offsets) > len(scan):  # more than noise or a stray pixel would give
             reach[axis] = max(_BEYOND_THE_EDGE * np.percentile(offsets, 99), 1)
     return np.ceil((reach - 1) * grid.shape / 2)
-
-
-def in_shadow(line_integrals: np.ndarray) -> np.ndarray:
-    return line_integrals > _ATTENUATING * np.percentile(line_integrals, 99)
 
 
 def _sampled(views: int) -> slice:

@@ -109,6 +109,11 @@ class Geometry:
         return np.linalg.norm(self.vectors[:, [3, 2]], axis=2)
 
     @property
+    def unit_steps(self) -> Floats:
+        """[views, 2, 3]: the directions in which the row and the column number grow."""
+        return self.vectors[:, [3, 2]] / self.pitch[..., None]
+
+    @property
     def pixel_area(self) -> Floats:
         return np.linalg.norm(np.cross(self.column_step, self.row_step), axis=1)
 
@@ -116,6 +121,25 @@ class Geometry:
     def detector_distance(self) -> Floats:
         """From each source to its detector's plane."""
         return np.abs(np.linalg.det(self._ray_basis())) / self.pixel_area
+
+    def panels(self) -> NDArray[np.intp]:
+        """For each view, the number of its panel's place, in the order of first use."""
+        return self._numbered(self.vectors[:, 1:])
+
+    def sources(self) -> NDArray[np.intp]:
+        """Likewise for the sources."""
+        return self._numbered(self.source)
+
+    def has_fixed_panels(self) -> bool:
+        """Whether some panel sees several sources."""
+        return bool(self.panels().max() < self._numbered(self.vectors).max())
+
+    def last_repeats_first(self) -> bool:
+        """To within a fifth of the usual step from view to view."""
+        if len(self) < 4:
+            return False
+        apart = np.linalg.norm((self.vectors - np.roll(self.vectors, 1, 0)).reshape(-1, 12), axis=1)
+        return bool(apart[0] < 0.2 * np.median(apart[1:]))
 
     def rays(self, rows: ArrayLike, columns: ArrayLike) -> Floats:
         """[views, ..., 3]: from the source to the pixel positions, which broadcast together."""
@@ -138,16 +162,39 @@ class Geometry:
         rows, columns = np.divide(self.detector_shape, detector_shape)
         return type(self)(self.vectors * np.array([1, 1, columns, rows])[:, None], detector_shape)
 
-    def cropped(self, detector_shape: tuple[int, int]) -> Self:
-        """The first rows and columns alone."""
-        rows, columns = np.subtract(detector_shape, self.detector_shape) / 2
+    def binned(self, factors: tuple[int, int]) -> Self:
+        """Blocks of (rows, columns) pixels as one. A remainder at the far edges is dropped."""
+        (rows, columns), left_over = np.divmod(self.detector_shape, factors)
+        vectors = self.vectors * np.array([1, 1, factors[1], factors[0]])[:, None]
+        vectors[:, 1] -= (left_over[0] * self.row_step + left_over[1] * self.column_step) / 2
+        return type(self)(vectors, (rows, columns))
+
+    def shifted(self, by: ArrayLike) -> Self:
+        """Sources and panels moved by one vector, or by one for each view."""
+        shifts = np.asarray(by)[..., None, :] * np.array([1, 1, 0, 0])[:, None]
+        return type(self)(self.vectors + shifts, self.detector_shape)
+
+    def with_sources_moved(self, by: Floats) -> Self:
+        return type(self)(self.vectors + by[:, None] * np.array([1, 0, 0, 0])[:, None], self.detector_shape)
+
+    def with_panels_moved(self, by: Floats) -> Self:
+        return self.shifted(by).with_sources_moved(-by)
+
+    def rolled(self, degrees: float) -> Self:
+        """Each panel turned about its middle, so that what it shows leans anticlockwise."""
+        cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
         vectors = self.vectors.copy()
-        vectors[:, 1] += rows * self.row_step + columns * self.column_step
-        return type(self)(vectors, detector_shape)
+        vectors[:, [3, 2]] = np.array([[cos, -sin], [sin, cos]]) @ self.unit_steps * self.pitch[..., None]
+        return type(self)(vectors, self.detector_shape)
 
     def transposed(self) -> Self:
         """The same pixels, with rows and columns exchanged."""
         return type(self)(self.vectors[:, [0, 1, 3, 2]], self.detector_shape[::-1])
+
+    def _numbered(self, places: Floats) -> NDArray[np.intp]:
+        numbers: dict[bytes, int] = {}
+        rounded = np.round(places / (0.01 * self.pitch.min())) + 0.0  # without -0
+        return np.array([numbers.setdefault(place.tobytes(), len(numbers)) for place in rounded])
 
     def _ray_basis(self) -> Floats:
         """[views, 3, 3]: (row, column, 1) times this is the ray to that pixel."""

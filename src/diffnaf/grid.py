@@ -55,6 +55,10 @@ class Grid:
         affine[:3, 3] = self.corner + np.divide(self.voxel, 2)
         return affine
 
+    def corners(self) -> NDArray[np.float64]:
+        """[8, 3]"""
+        return self.corner + self.extent * np.indices((2, 2, 2)).reshape(3, -1).T
+
     def axes(self) -> list[NDArray[np.float64]]:
         """The voxel centres' coordinates along x, y and z."""
         return [low + (np.arange(n) + 0.5) * d for low, n, d in zip(self.corner, self.shape, self.voxel, strict=True)]

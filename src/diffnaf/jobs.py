@@ -5,41 +5,70 @@ import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from diffnaf.checkpoints import discard, fingerprint
 from diffnaf.errors import OUT_OF_MEMORY, InputError
-from diffnaf.io.files import WORK_SUFFIX, file_hash, replacing
-from diffnaf.io.scans import load_scan
+from diffnaf.field_of_view import choose_grid
+from diffnaf.io.files import WORK_SUFFIX, file_hash, files_in, replacing
+from diffnaf.io.scans import describe, open_scan
 from diffnaf.io.volumes import check_volume_path, save_volume
+from diffnaf.preparation.radiographs import Values
 from diffnaf.progress import Progress
 from diffnaf.ranks import gathered, own_share
 from diffnaf.reconstruction import reconstruct
-from diffnaf.scan import Scan
+from diffnaf.resolution import binning_for
+from diffnaf.scan import Scan, Unknown
+from diffnaf.volume import check_water
 
 log = logging.getLogger(__name__)
 
 _NAME = "{name}"
 _RECEIPT_VERSION = 1
+_SIZE_FOR_CALIBRATION = 80
 
 
-def reconstruct_files(
-    scans: Sequence[Path], output: str, reading: dict[str, Any], options: dict[str, Any], progress: Progress
-) -> None:
-    """`reading` is for `load_scan` and `options` for `reconstruct`. With {name} in `output` it is a batch."""
+@dataclass(frozen=True)
+class Job:
+    """How to treat each scan. `unknowns` take the place of its own, and `options` are for `reconstruct`."""
+
+    options: dict[str, Any]
+    views: int | None = None
+    values: Values | None = None
+    unknowns: tuple[Unknown, ...] | None = None
+    water: float | None = None
+
+    def read(self, path: Path) -> Scan:
+        """Binned no more than the grid and the calibration allow."""
+        description = describe(path)
+        if self.unknowns is not None:
+            description = replace(description, unknowns=frozenset(self.unknowns))
+        source = open_scan(description, self.values)
+        geometry = source.geometry[source.chosen(self.views)]
+        region = (self.options[key] for key in ("size", "voxel", "centre", "extent"))
+        grids = choose_grid(geometry, description.grid, *region), choose_grid(geometry, size=_SIZE_FOR_CALIBRATION)
+        rows, columns = map(min, *(binning_for(geometry, grid) for grid in grids))
+        return source.read(self.views, (rows, columns))
+
+
+def reconstruct_files(scans: Sequence[Path], output: str, job: Job, progress: Progress) -> None:
+    """With {name} in `output` it is a batch."""
+    if job.water is not None:
+        check_water(job.water)
     if _NAME not in output:
         if len(scans) > 1:
             raise InputError(f"Several scans need several outputs. Put {_NAME} in --output, as in out/{_NAME}.nii.gz.")
         check_volume_path(Path(output))
         for number in own_share(1):
-            _make(load_scan(scans[number], **reading), Path(output), options, progress)
+            _make(job.read(scans[number]), Path(output), job, progress)
         return
     outputs, failed = _outputs(scans, output), []
     for number in own_share(len(scans)):
         log.info("Scan %d of %d: %s", number + 1, len(scans), scans[number])
         try:
-            _make_unless_finished(load_scan(scans[number], **reading), outputs[number], options, progress)
+            _make_unless_finished(job.read(scans[number]), outputs[number], job, progress)
         except Exception as error:  # whatever is wrong with one scan, the rest are still wanted
             log.info("Failed: %s", OUT_OF_MEMORY if isinstance(error, MemoryError) else error)
             failed.append(number)
@@ -62,25 +91,27 @@ def _outputs(scans: Sequence[Path], pattern: str) -> list[Path]:
     return outputs
 
 
-def _make_unless_finished(scan: Scan, output: Path, options: dict[str, Any], progress: Progress) -> None:
+def _make_unless_finished(scan: Scan, output: Path, job: Job, progress: Progress) -> None:
     """A receipt beside the output says what it was made from."""
     path = output.with_name(f".{output.name}.json")
-    job = fingerprint(scan, options["weights"], {**options, "weights": None})
+    made_from = fingerprint(scan, job.options["weights"], {**job.options, "weights": None}, job.water)
 
     def receipt() -> dict[str, Any]:
-        return {"format_version": _RECEIPT_VERSION, "job": job, "volume": file_hash(output)}
+        files = files_in(output) if output.is_dir() else [output]
+        return {"format_version": _RECEIPT_VERSION, "job": made_from, "volume": " ".join(map(file_hash, files))}
 
     with suppress(OSError, ValueError, InputError):
         if json.loads(path.read_bytes()) == receipt():
             log.info("Skipped: %s is finished.", output)
             return
-    _make(scan, output, options, progress)
+    _make(scan, output, job, progress)
     with replacing(path) as draft:
         draft.write_text(json.dumps(receipt()))
 
 
-def _make(scan: Scan, output: Path, options: dict[str, Any], progress: Progress) -> None:
+def _make(scan: Scan, output: Path, job: Job, progress: Progress) -> None:
     work = output.with_name(output.name + WORK_SUFFIX)
-    save_volume(reconstruct(scan, checkpoints=work, progress=progress, **options), output)
+    volume = reconstruct(scan, checkpoints=work, progress=progress, **job.options)
+    save_volume(volume if job.water is None else volume.in_hounsfield_units(job.water), output)
     discard(work)
     log.info("Wrote %s", output)

@@ -1,58 +1,34 @@
 """From a scan to a volume, by any method."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from math import prod
+from dataclasses import replace
+from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import ArrayLike
 
+from diffnaf.calibration.hardening import with_hardening_corrected
+from diffnaf.calibration.mismatch import check_geometry
+from diffnaf.calibration.steps import calibrated
 from diffnaf.checkpoints import Checkpoints, fingerprint
-from diffnaf.classical.fdk import fdk
-from diffnaf.classical.sart import sart
-from diffnaf.classical.tv import tv
-from diffnaf.devices import choose_device, free_memory
+from diffnaf.devices import choose_device
 from diffnaf.errors import InputError
-from diffnaf.field_of_view import check_placement, choose_grid, margin_for_object
-from diffnaf.fields.fit import naf
+from diffnaf.field_of_view import check_placement, choose_grid
 from diffnaf.grid import Grid
-from diffnaf.memory import require_memory
-from diffnaf.prepare import bin_to_grid, upright
+from diffnaf.io.files import file_hash
+from diffnaf.methods import METHODS, Method, method_name
 from diffnaf.progress import Progress, silent
-from diffnaf.refine.loop import diff_naf
-from diffnaf.refine.plus import diff_naf_plus
-from diffnaf.refine.prediction import LARGEST_TILE
+from diffnaf.resolution import bin_to_grid, upright
 from diffnaf.scan import Scan
 from diffnaf.settings import Settings
+from diffnaf.surroundings import without_surroundings, working_grid
 from diffnaf.volume import Volume
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Method:
-    """A method that `fits` the views has to model all of the object, also outside the grid that was asked for."""
-
-    run: Callable[[Scan, Grid, Settings], Tensor]
-    bytes_per_voxel: int
-    fits: bool = True
-    bytes_per_tile_voxel: int = 0
-
-
-METHODS = {
-    "diff-naf-plus": Method(diff_naf_plus, 52, bytes_per_tile_voxel=130),
-    "diff-naf": Method(diff_naf, 600),
-    "naf": Method(naf, 600),
-    "tv": Method(tv, 100),
-    "sart": Method(sart, 32),
-    "fdk": Method(fdk, 20, fits=False),
-}
-DEFAULT_METHOD = "diff-naf-plus"
-_BYTES_PER_PIXEL = 36
 
 
 def reconstruct(
@@ -61,11 +37,15 @@ def reconstruct(
     *,
     size: int | None = None,
     voxel: float | None = None,
+    centre: ArrayLike | None = None,
+    extent: ArrayLike | None = None,
     grid: Grid | None = None,
     fast: bool = False,
     iterations: int | None = None,
     rounds: int | None = None,
     weights: str | PathLike[str] | None = None,
+    beam_hardening: float | Literal["auto"] | None = None,
+    force: bool = False,
     device: str | torch.device | None = None,
     seed: int = 0,
     checkpoints: str | PathLike[str] | None = None,
@@ -73,53 +53,73 @@ def reconstruct(
 ) -> Volume:
     """Attenuation in 1/mm, by "diff-naf-plus" (the default), "diff-naf", "naf", "tv", "sart" or "fdk".
 
-    `size` is the voxels along the longest side and `voxel` their side in mm; `grid` takes the place of both.
-    `fast` leaves out all that uses withheld views, and refines less. `rounds` and `weights` are for the first two
-    methods. A long job keeps its stages in the folder `checkpoints`, and the same call resumes from them. `progress` is
-    called with a stage's name, its steps done and its total.
+    `size` is the voxels along the longest side and `voxel` their side in mm. `centre` and `extent` make a region of
+    interest, in mm. `grid` takes the place of all four. `fast` leaves out all that uses withheld views, and refines
+    less. `rounds` and `weights` are for the first two methods.
+
+    The scan's unknowns are calibrated first. A geometry that then cannot explain the views raises `GeometryError`,
+    unless `force` is set. A long job keeps its stages in the folder `checkpoints`, and the same call resumes from them.
+    `progress` is called with a stage's name, its steps done and its total.
     """
-    name = (method or DEFAULT_METHOD).lower()
-    if name not in METHODS:
-        raise InputError(f"Unknown method '{method}'. Use one of {', '.join(METHODS)}.")
-    if grid is not None and (size, voxel) != (None, None):
-        raise InputError("Give either a grid, or its size and voxel.")
+    name, region = method_name(method), (size, voxel, centre, extent)
+    if grid is not None and any(part is not None for part in region):
+        raise InputError("Give either a grid, or its size, voxel, centre and extent.")
     chosen = METHODS[name]
     settings = Settings(
         choose_device(device), iterations, rounds, Path(weights) if weights else None, seed, fast, progress
     )
+    record = _record(name, chosen, settings, {"beam_hardening": beam_hardening, "force": force})
 
-    scan = upright(scan)
-    grid = grid or choose_grid(scan, size, voxel)
-    check_placement(scan.geometry, grid)
-    scan = bin_to_grid(scan, grid)
-    margin = margin_for_object(scan, grid) if chosen.fits else np.zeros(3)
-    working = grid.padded(margin)
-    _require_room(scan, grid, working, chosen, settings.device)
-    log.info("Reconstructing %d views by %s on the %s: %s.", len(scan), name, settings.device.type.upper(), grid)
-    if margin.any():
+    def place(scan: Scan) -> tuple[Scan, Grid]:
+        wanted = grid or choose_grid(scan.geometry, scan.grid, *region)
+        check_placement(scan.geometry, wanted)
+        binned = bin_to_grid(upright(scan), wanted)
+        chosen.require_room(binned, wanted, wanted, settings.device)
+        return binned, wanted
+
+    binned, wanted = place(scan)  # refusals come before the work
+    if (corrected := _corrected(scan, beam_hardening, force, settings)) is not scan:
+        binned, wanted = place(corrected)
+    record |= {"views": len(scan), "notes": corrected.notes}
+    del corrected
+    working, holds_all = working_grid(binned, wanted) if chosen.fits else (wanted, True)
+    chosen.require_room(binned, wanted, working, settings.device)
+    log.info("Reconstructing %d views by %s on the %s: %s.", len(binned), name, settings.device.type.upper(), wanted)
+    if working != wanted:
         log.info("The object reaches beyond that, so the fit works on %s.", working)
+    if not holds_all:
+        log.info("What lies further out is fitted coarsely, and taken out of the views.")
+        binned = without_surroundings(binned, working, settings)
 
     if checkpoints is not None and chosen.fits:
-        job = fingerprint(scan, settings.weights, name, working, settings.device.type, iterations, rounds, seed, fast)
+        job = fingerprint(binned, settings.weights, name, working, settings.device.type, iterations, rounds, seed, fast)
         settings = replace(settings, keep=Checkpoints(Path(checkpoints), job, settings.device))
     with torch.enable_grad():
-        values = chosen.run(scan, working, settings)
-    inner = tuple(slice(int(start), int(start) + count) for start, count in zip(margin, grid.shape, strict=True))
-    return Volume(values[inner].contiguous().cpu().numpy(), grid)
+        values = chosen.run(binned, working, settings)
+    margin = np.subtract(working.shape, wanted.shape) // 2
+    inner = tuple(map(slice, margin, margin + wanted.shape))
+    return Volume(values[inner].contiguous().cpu().numpy(), wanted, record | {"grid": vars(wanted)})
 
 
-def _require_room(scan: Scan, grid: Grid, working: Grid, method: Method, device: torch.device) -> None:
-    available = free_memory(device)
-    whole = _bytes_needed(scan, working, method, 1.0)
-    # A coarser grid may also bin the views, but a size that fits without that is certain to.
-    smaller = (share for share in 0.95 ** np.arange(400) if _bytes_needed(scan, working, method, share) < available)
-    size = max(int(max(grid.shape) * next(smaller, 0)), 1)
-    require_memory(whole, f"A volume of {grid}", f"Use --size {size} or less, or fewer --views.", available)
+def _corrected(scan: Scan, beam_hardening: float | str | None, force: bool, settings: Settings) -> Scan:
+    told, scan = len(scan.notes), calibrated(scan, settings)
+    if beam_hardening is not None:
+        scan = with_hardening_corrected(scan, beam_hardening, settings.device)
+    try:
+        return (scan := check_geometry(scan, settings.device, force))
+    finally:
+        for note in scan.notes[told:]:
+            log.info("%s", note)
 
 
-def _bytes_needed(scan: Scan, grid: Grid, method: Method, share: float) -> float:
-    """On a grid with this share of the voxels along each side."""
-    voxels = grid.count * share**3
-    # A view's intermediate image has about four cells for each voxel of a slice.
-    for_views = len(scan) * (_BYTES_PER_PIXEL * prod(scan.geometry.detector_shape) + 16 * voxels ** (2 / 3))
-    return method.bytes_per_voxel * voxels + method.bytes_per_tile_voxel * min(voxels, LARGEST_TILE) + for_views
+def _record(name: str, method: Method, settings: Settings, more: dict[str, Any]) -> dict[str, Any]:
+    """It names no folder, since a volume may be passed on."""
+    weights = method.shipped_weights and (settings.weights or method.shipped_weights)
+    choices = {key: getattr(settings, key) for key in ("fast", "iterations", "rounds", "seed")}
+    return {
+        "diffnaf": version("diffnaf"),
+        "method": name,
+        "settings": choices | more | {"device": settings.device.type},
+        "weights": weights and {"name": weights.name, "sha256": file_hash(weights)},
+        "unit": "1/mm",
+    }

@@ -1,16 +1,22 @@
 """Measurements, ready to reconstruct."""
 
+from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from diffnaf.blocks import block_means
 from diffnaf.errors import InputError
 from diffnaf.geometry import Geometry, Views
 from diffnaf.grid import Grid
 
 Images = NDArray[np.float32]
+# What may be wrong with a geometry: the sense of rotation, the axis's offset and roll, whether the level rays land
+# above or below the detector's middle, and each source's position.
+Unknown = Literal["sense", "offset", "roll", "height", "sources"]
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -18,48 +24,72 @@ class Scan:
     """Line integrals [view, row, column], their geometry, and a weight for each pixel.
 
     A weight of 0 masks a pixel; pixels that are not finite are masked. `grid` is the one that the scan's file
-    declares, if any.
+    declares, if any. `unknowns` are left to calibration, and `notes` say what was assumed and corrected.
     """
 
     geometry: Geometry
     line_integrals: Images
     weights: Images
     grid: Grid | None
+    unknowns: frozenset[Unknown]
+    notes: tuple[str, ...]
 
     def __init__(
-        self, geometry: Geometry, line_integrals: ArrayLike, weights: ArrayLike = 1.0, grid: Grid | None = None
+        self,
+        geometry: Geometry,
+        line_integrals: ArrayLike,
+        weights: ArrayLike = 1.0,
+        grid: Grid | None = None,
+        unknowns: Iterable[Unknown] = (),
+        notes: Iterable[str] = (),
     ) -> None:
         values, trust = np.asarray(line_integrals, np.float32), np.asarray(weights, np.float32)
         if values.shape != geometry.shape:
             raise InputError(f"The geometry describes images of shape {geometry.shape}, but they are {values.shape}.")
         if not (np.isfinite(trust) & (trust >= 0)).all():
             raise InputError("Pixel weights must be finite, and 0 or more.")
+        if strange := (unknowns := frozenset(unknowns)) - set(get_args(Unknown)):
+            raise InputError(f"Cannot calibrate '{min(strange)}'. Name some of {', '.join(get_args(Unknown))}.")
         valid = np.isfinite(values) & (trust > 0)
-        object.__setattr__(self, "geometry", geometry)
-        object.__setattr__(self, "line_integrals", np.ascontiguousarray(np.where(valid, values, np.float32(0))))
-        object.__setattr__(self, "weights", np.ascontiguousarray(valid * trust))
-        object.__setattr__(self, "grid", grid)
+        fields = {
+            "geometry": geometry,
+            "line_integrals": np.ascontiguousarray(np.where(valid, values, np.float32(0))),
+            "weights": np.ascontiguousarray(valid * trust),
+            "grid": grid,
+            "unknowns": unknowns,
+            "notes": tuple(notes),
+        }
+        vars(self).update(fields)
 
     def __len__(self) -> int:
         return len(self.geometry)
 
     def __getitem__(self, views: Views) -> Self:
-        return replace(
-            self, geometry=self.geometry[views], line_integrals=self.line_integrals[views], weights=self.weights[views]
-        )
+        images = {name: np.ascontiguousarray(getattr(self, name)[views]) for name in ("line_integrals", "weights")}
+        return self._with(geometry=self.geometry[views], **images)
+
+    def noting(self, *notes: str) -> Self:
+        return self._with(notes=(*self.notes, *notes))
+
+    def placed(self, geometry: Geometry) -> Self:
+        """The same images, with a corrected geometry of the same shape that leaves nothing open."""
+        return self._with(geometry=geometry, unknowns=frozenset())
 
     def transposed(self) -> Self:
         """The same scan, with rows and columns exchanged."""
-        return type(self)(self.geometry.transposed(), self.line_integrals.mT, self.weights.mT, self.grid)
+        geometry = self.geometry.transposed()
+        return replace(self, geometry=geometry, line_integrals=self.line_integrals.mT, weights=self.weights.mT)
 
     def binned(self, factors: tuple[int, int]) -> Self:
         """Weighted means over blocks of (rows, columns) pixels. A remainder at the far edges is dropped."""
-        rows, columns = (count // factor for count, factor in zip(self.geometry.detector_shape, factors, strict=True))
-        whole = rows * factors[0], columns * factors[1]
+        if factors == (1, 1):
+            return self
+        weights = block_means(self.weights, factors)
+        values = block_means(self.line_integrals * self.weights, factors) / np.where(weights > 0, weights, 1)
+        return replace(self, geometry=self.geometry.binned(factors), line_integrals=values, weights=weights)
 
-        def mean(images: Images) -> Images:
-            return images[:, : whole[0], : whole[1]].reshape(-1, rows, factors[0], columns, factors[1]).mean((2, 4))
-
-        weights = mean(self.weights)
-        values = mean(self.line_integrals * self.weights) / np.where(weights > 0, weights, 1)
-        return type(self)(self.geometry.cropped(whole).resampled((rows, columns)), values, weights, self.grid)
+    def _with(self, **changes: object) -> Self:
+        """For changes that need no check, which would copy the images."""
+        changed = copy(self)
+        vars(changed).update(changes)
+        return changed

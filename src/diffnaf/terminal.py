@@ -1,9 +1,10 @@
-"""What the command shows while it works."""
+"""What the command shows."""
 
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import rich.progress
 from rich.console import Console
@@ -40,3 +41,24 @@ def reporting() -> Iterator[Progress]:
             yield progress
     finally:
         logger.removeHandler(notes)
+
+
+def listing(facts: dict[str, Any], indent: str = "") -> Iterator[str]:
+    """Nested plain data, as lines for people."""
+    for key, value in facts.items():
+        if isinstance(value, dict):
+            yield f"{indent}{key}:"
+            yield from listing(value, indent + "  ")
+        elif isinstance(value, list) and value and " " in str(value[0]) and isinstance(value[0], str):
+            yield f"{indent}{key}:"
+            yield from (f"{indent}  - {_shown(sentence)}" for sentence in value)
+        else:
+            yield f"{indent}{key}: {_shown(value)}"
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_shown, value)) or "none"
+    if isinstance(value, str):  # a file's text must not steer the terminal
+        return value if value.isprintable() else repr(value)
+    return "unknown" if value is None else f"{round(value, 9) + 0:.8g}"

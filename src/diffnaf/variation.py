@@ -30,6 +30,10 @@ def shortened(flux: Tensor, length: float) -> Tensor:
     return flux.mul_(squared.div_(length**2).clamp_(min=1).rsqrt_())
 
 
+def total_variation(volume: Tensor, grid: Grid) -> float:
+    return float(add_differences(volume.new_zeros(3, *volume.shape), volume, grid).square_().sum(0).sqrt_().sum())
+
+
 def smooth_gradient(volume: Tensor, grid: Grid, knee: float) -> Tensor:
     """The gradient of Huber's total variation, which is quadratic in differences below the knee."""
     flux = add_differences(volume.new_zeros(3, *volume.shape), volume, grid, 1 / knee)

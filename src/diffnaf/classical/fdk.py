@@ -4,7 +4,6 @@ import logging
 
 import numpy as np
 import torch
-from scipy.ndimage import distance_transform_edt
 from torch import Tensor
 
 from diffnaf.data_term import filter_rows, padded_length
@@ -16,11 +15,12 @@ from diffnaf.progress import steps
 from diffnaf.projector import Projector
 from diffnaf.scan import Images, Scan
 from diffnaf.settings import Settings
+from diffnaf.truncation import extended, filled, is_cut_off
 
 log = logging.getLogger(__name__)
 
 _MOST_TILT_DEGREES = 5.0
-_MOST_OFFSET = 0.1  # of the detector's width
+_HALF_FAN, _FURTHEST_AXIS_ON_AN_ARC, _FURTHEST_AXIS = 0.05, 0.1, 0.48  # the axis's offset, in detector widths
 _WIDEST_GAP_OVER_NEXT = 2.0
 _VIEWS_PER_BATCH = 16
 
@@ -28,14 +28,18 @@ _VIEWS_PER_BATCH = 16
 def fdk(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
     """Weigh, ramp-filter and backproject. Views may be unevenly spaced, in any order, on a full or a short arc."""
     orbit = _require_circle(scan.geometry)
-    arc = _Arc(orbit.angles)
+    arc = _Arc(orbit.angles, _overlap(scan.geometry, orbit))
+    if not arc.is_full:
+        _require_centred(scan.geometry, orbit, _FURTHEST_AXIS_ON_AN_ARC)
+    if arc.overlap or is_cut_off(scan):  # a half fan needs the room too, for the filter's tails
+        scan = extended(scan)
     projector, volume = Projector(scan.geometry, grid), torch.zeros(grid.shape, device=settings.device)
     margin = scan.geometry.detector_shape[1] // 4
     ramp = _ramp(scan.geometry.detector_shape[1] + 2 * margin, settings.device)
     for batch in steps(settings.progress, "FDK", -(-len(scan) // _VIEWS_PER_BATCH)):
         views = slice(batch * _VIEWS_PER_BATCH, (batch + 1) * _VIEWS_PER_BATCH)
         before, after = _weights(scan.geometry[views], orbit, arc, views, grid)
-        weighed = torch.from_numpy(_filled(scan[views]) * before).to(settings.device)
+        weighed = torch.from_numpy(filled(scan[views]) * before).to(settings.device)
         filtered = filter_rows(_faded(weighed, margin), ramp)[..., margin : margin + weighed.shape[-1]]
         volume += projector[views].adjoint(filtered * torch.from_numpy(after).to(settings.device))
     return volume
@@ -44,12 +48,13 @@ def fdk(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
 class _Arc:
     """The angle that each view stands for, and how views share the lines that two of them measure."""
 
-    def __init__(self, angles: Floats) -> None:
+    def __init__(self, angles: Floats, overlap: float) -> None:
         order = np.argsort(angles)
         gaps = np.diff(angles[order], append=angles[order[0]] + 2 * np.pi)
         widest = int(gaps.argmax())
         order, gaps = np.roll(order, -widest - 1), np.roll(gaps, -widest - 1)
         self.is_full = gaps[-1] < _WIDEST_GAP_OVER_NEXT * gaps[:-1].max() + 1e-3
+        self.overlap = overlap if self.is_full else 0.0
         if not self.is_full:
             gaps[-1] = gaps[:-1].mean()
         self.length, self._step = gaps.sum(), gaps.mean()
@@ -60,6 +65,8 @@ class _Arc:
 
     def shares(self, views: slice, fan: Floats) -> Floats:
         """Smooth weights that sum to 1 over a ray and its reverse, for [view, column] fan angles."""
+        if self.overlap:  # Wang, 2002
+            return (1 + np.sin(np.pi / 2 * np.clip(fan / self.overlap, -1, 1))) / 2
         if self.is_full:
             return np.full_like(fan, 0.5)
         position = self._positions[views, None]
@@ -71,24 +78,39 @@ class _Arc:
         return np.sin(np.pi / 2 * np.clip(np.minimum(position, self.length - position) / width, 0, 1)) ** 2
 
 
-def _require_circle(geometry: Geometry) -> Orbit:
-    def refuse(fault: str) -> InputError:
-        return InputError(f"FDK needs a circular scan, but {fault}. Use --method tv, or any other method.")
+def _refusal(fault: str) -> InputError:
+    return InputError(f"FDK needs a circular scan, but {fault}. Use --method tv, or any other method.")
 
+
+def _require_circle(geometry: Geometry) -> Orbit:
     orbit = fit_orbit(geometry)
     if orbit is None:
-        raise refuse("the sources are fewer than 3, or not on one circle")
+        raise _refusal("the sources are fewer than 3, or not on one circle")
     if (
         np.abs(geometry.column_step @ orbit.axis) > np.sin(np.radians(_MOST_TILT_DEGREES)) * geometry.pitch[:, 1]
     ).any():
-        raise refuse(f"the detector's rows are more than {_MOST_TILT_DEGREES:g} degrees out of the circle's plane")
-    rows, columns, depth = geometry.locate([orbit.centre])
-    height, width = geometry.detector_shape
+        raise _refusal(f"the detector's rows are more than {_MOST_TILT_DEGREES:g} degrees out of the circle's plane")
+    rows, _, depth = geometry.locate([orbit.centre])
+    height = geometry.detector_shape[0]
     if (depth <= 0).any() or (np.abs(rows - (height - 1) / 2) > 2 * height).any():
-        raise refuse("the detector looks far out of the circle's plane")
-    if (np.abs(columns - (width - 1) / 2) > _MOST_OFFSET * width).any():
-        raise refuse("the axis is far from the detector's middle")
+        raise _refusal("the detector looks far out of the circle's plane")
+    _require_centred(geometry, orbit, _FURTHEST_AXIS)
     return orbit
+
+
+def _require_centred(geometry: Geometry, orbit: Orbit, furthest: float) -> None:
+    width = geometry.detector_shape[1]
+    if (np.abs(geometry.locate([orbit.centre])[1] - (width - 1) / 2) > furthest * width).any():
+        raise _refusal("the axis is too far from the detector's middle")
+
+
+def _overlap(geometry: Geometry, orbit: Orbit) -> float:
+    """For a half fan, the fan angle within which a ray's reverse is measured too, with the wide side's sign; else 0."""
+    rows, columns = geometry.detector_shape
+    edges, inward = geometry.rays(rows // 2, [0, columns - 1]), (orbit.centre - geometry.source)[:, None]
+    fans = np.arctan2(np.cross(inward, edges) @ orbit.axis, (inward * edges).sum(-1))
+    low, high = fans.min(1).max(), fans.max(1).min()
+    return float(np.copysign(min(-low, high), low + high)) if abs(low + high) > 2 * _HALF_FAN * (high - low) else 0.0
 
 
 def _weights(geometry: Geometry, orbit: Orbit, arc: _Arc, views: slice, grid: Grid) -> tuple[Images, Images]:
@@ -122,12 +144,3 @@ def _faded(images: Tensor, margin: int) -> Tensor:
     """Rows that run on and fade out, since an object cut off by the detector's edge would leave a bright rim."""
     fade = torch.linspace(0, torch.pi / 2, margin, device=images.device).sin() ** 2
     return torch.cat([images[..., :1] * fade, images, images[..., -1:] * fade.flip(0)], -1)
-
-
-def _filled(scan: Scan) -> Images:
-    """The line integrals, with each masked pixel taking its nearest usable neighbour's."""
-    images = scan.line_integrals.copy()
-    for image, masked in zip(images, scan.weights == 0, strict=True):
-        if masked.any() and not masked.all():
-            image[:] = image[tuple(distance_transform_edt(masked, return_distances=False, return_indices=True))]
-    return images

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from diffnaf.grid import Grid
-from diffnaf.prepare import match_to_grid
 from diffnaf.progress import steps
 from diffnaf.projector import Projector
+from diffnaf.resolution import match_to_grid
 from diffnaf.scan import Scan
 from diffnaf.settings import Settings
 

@@ -12,8 +12,8 @@ from diffnaf.classical.primal_dual import Iterate, descend
 from diffnaf.data_term import DataTerm
 from diffnaf.grid import Grid
 from diffnaf.noise import noise_in_gradient
-from diffnaf.prepare import match_to_grid
 from diffnaf.progress import steps
+from diffnaf.resolution import match_to_grid
 from diffnaf.scan import Scan
 from diffnaf.settings import Settings
 

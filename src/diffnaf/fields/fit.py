@@ -15,8 +15,8 @@ from diffnaf.classical.tv import TvFit
 from diffnaf.data_term import DataTerm
 from diffnaf.fields.naf import Naf
 from diffnaf.grid import Grid
-from diffnaf.prepare import match_to_grid
 from diffnaf.progress import steps
+from diffnaf.resolution import match_to_grid
 from diffnaf.scan import Scan
 from diffnaf.seeding import seeded
 from diffnaf.settings import Settings

@@ -1,5 +1,8 @@
 """A folder of DICOM slices."""
 
+import json
+import re
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +11,15 @@ from pydicom.misc import is_dicom
 from pydicom.pixels import apply_modality_lut, pixel_array
 
 from diffnaf.errors import InputError
-from diffnaf.io.files import files_in, reading
-from diffnaf.memory import require_memory
+from diffnaf.io.files import check_volume_size, check_writable, files_in, reading, replacing
+from diffnaf.volume import Volume
+
+_MAKER = "diffnaf"
+_LARGEST_STORED = 2**15 - 1
+_REQUIRED_BUT_UNKNOWN = (
+    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "PatientPosition", "ReferringPhysicianName"),
+    *("StudyID", "AccessionNumber", "PositionReferenceIndicator", "KVP", "AcquisitionNumber", "Laterality"),
+)
 
 
 def read_series(folder: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -26,7 +36,7 @@ def read_series(folder: Path) -> tuple[np.ndarray, np.ndarray]:
         raise InputError(f"{folder} holds more than one DICOM series. Put one of them in a folder of its own.")
 
     first = next(iter(headers.values()))
-    require_memory(16 * first.Rows * first.Columns * len(headers), f"Reading {folder}", "Crop or shrink the volume.")
+    check_volume_size(folder, (first.Rows, first.Columns, len(headers)))
     along_row, down_column = np.reshape(first.ImageOrientationPatient, (2, 3))
     positions = {}
     for path, header in headers.items():
@@ -46,3 +56,59 @@ def read_series(folder: Path) -> tuple[np.ndarray, np.ndarray]:
     affine = np.eye(4)
     affine[:3] = np.column_stack([between_columns * along_row, between_rows * down_column, step, positions[paths[0]]])
     return np.stack(slices).T, np.diag([-1, -1, 1, 1]) @ affine
+
+
+def write_series(volume: Volume, folder: Path) -> None:
+    """CT images of 16 bits, with the rescaling that gives the values back. It may replace an earlier such series."""
+    hounsfield, (x, y, z) = volume.record.get("unit") == "HU", volume.grid.axes()
+    step = float(f"{1.01 * float(np.abs(volume.values).max()) / _LARGEST_STORED or 1:.3g}")
+    header = _series_header(volume)
+    header.RescaleSlope, header.RescaleIntercept = (max(step, 1) if hounsfield else step), 0
+    header.RescaleType = "HU" if hounsfield else "US"  # the standard's "unspecified"
+    with replacing(folder) as draft:
+        draft.mkdir()
+        for index, height in enumerate(z):
+            header.InstanceNumber = index + 1
+            header.ImagePositionPatient = _decimals(-x[0], -y[0], height)
+            stored = np.round(volume.values[..., index].T / header.RescaleSlope).astype(np.int16)
+            header.set_pixel_data(stored, "MONOCHROME2", 16)  # also gives it a new instance UID
+            header.save_as(draft / f"slice_{index:05}.dcm", enforce_file_format=True)
+        if folder.exists():
+            check_series_path(folder)
+            folder.rename(draft.with_name("replaced"))
+
+
+def check_series_path(folder: Path) -> None:
+    """A folder is replaced whole, so it may hold nothing but what `write_series` put there."""
+
+    def is_ours(path: Path) -> bool:
+        named = re.fullmatch(r"slice_\d{5}\.dcm", path.name) and is_dicom(path)
+        return bool(named) and pydicom.dcmread(path, stop_before_pixels=True).get("Manufacturer") == _MAKER
+
+    with reading(folder, "Name a new folder."):
+        if folder.exists() and not (folder.is_dir() and all(map(is_ours, folder.iterdir()))):
+            raise InputError(f"{folder} exists, and is not a series that diffnaf wrote. Name a new folder.")
+    check_writable(folder / "new")
+
+
+def _series_header(volume: Volume) -> pydicom.Dataset:
+    header, now = pydicom.Dataset(), datetime.now()
+    header.SOPClassUID, header.Modality = pydicom.uid.CTImageStorage, "CT"
+    header.ImageType = ["DERIVED", "SECONDARY", "AXIAL"]
+    for keyword in "StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID":
+        setattr(header, keyword, pydicom.uid.generate_uid(None))
+    for keyword in _REQUIRED_BUT_UNKNOWN:
+        setattr(header, keyword, None)
+    header.StudyDate, header.StudyTime, header.SeriesNumber = f"{now:%Y%m%d}", f"{now:%H%M%S}", 1
+    header.Manufacturer, header.SoftwareVersions = _MAKER, volume.record.get("diffnaf")
+    header.SeriesDescription, header.ImageComments = volume.record.get("method"), json.dumps(volume.record)
+    # DICOM's frame is NIfTI's, turned half round about z.
+    header.ImageOrientationPatient = [-1, 0, 0, 0, -1, 0]
+    header.PixelSpacing = _decimals(*volume.grid.voxel[1::-1])
+    (header.SliceThickness,) = _decimals(volume.grid.voxel[2])
+    return header
+
+
+def _decimals(*numbers: float) -> list[str]:
+    """The format allows each 16 characters."""
+    return [f"{number:.9g}" for number in numbers]

@@ -3,13 +3,15 @@
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from math import prod
 from pathlib import Path
 
 from natsort import natsorted, ns
 
 from diffnaf.errors import InputError
+from diffnaf.memory import require_memory
 
 WORK_SUFFIX = ".work"  # of the folder beside an output that holds its unfinished work
 
@@ -34,6 +36,8 @@ def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
+        if str(path) in str(error):
+            raise
         raise InputError(f"{path}: {error}") from error
 
 
@@ -53,6 +57,10 @@ def child(folder: Path, name: str) -> Path | None:
 def file_hash(path: Path) -> str:
     with reading(path, "Check the path."), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_volume_size(path: Path, shape: Iterable[int]) -> None:
+    require_memory(16 * prod(map(float, shape)), f"Reading {path}", "Crop or shrink the volume.")
 
 
 @contextmanager

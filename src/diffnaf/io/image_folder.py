@@ -1,7 +1,7 @@
 """A folder of numbered images with a vectors.txt."""
 
-import logging
-import re
+import json
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -10,56 +10,47 @@ import tifffile
 
 from diffnaf.errors import InputError
 from diffnaf.geometry import Geometry
-from diffnaf.io.files import child, files_in, naming, replacing
-from diffnaf.io.images import IMAGE_FILES, read_images
-from diffnaf.io.selection import evenly_spread
-from diffnaf.io.vectors import read_vectors, write_vectors
-from diffnaf.radiographs import Values, guess_values, to_line_integrals
-from diffnaf.scan import Images, Scan
-
-log = logging.getLogger(__name__)
-
-_REFERENCE = re.compile(r"(flat|dark)s?([-_ ]?field)?[-_ \d]*", re.IGNORECASE)
-_WRITTEN_HERE = "diffnaf line integrals 1"
+from diffnaf.io.description import Description, with_references
+from diffnaf.io.files import replacing
+from diffnaf.io.images import PREPARED
+from diffnaf.io.series import numbered_images
+from diffnaf.io.tables import read_vectors, write_vectors
+from diffnaf.io.toml_keys import FORMAT_VERSION
+from diffnaf.layouts import geometry_facts
+from diffnaf.preparation.radiographs import Radiographs, Stack
+from diffnaf.scan import Scan
 
 
-def read_image_folder(vectors_path: Path, views: int | None, values: Values | None) -> Scan:
-    folder, vectors = vectors_path.parent, read_vectors(vectors_path)
-    image_folder = child(folder, "views") or folder
-    numbered = _numbered_images(image_folder)
-    if len(numbered) != len(vectors):
-        raise InputError(
-            f"{vectors_path} describes {len(vectors)} views, but {image_folder} holds {len(numbered)} numbered TIFF "
-            "or PNG images. Give one row for each image."
-        )
-    chosen = evenly_spread(len(vectors), views)
-    images = read_images([numbered[index] for index in chosen])
-    with naming(vectors_path):
-        geometry = Geometry(vectors, images.shape[1:])[chosen]
+def read_image_folder(path: Path, text: str) -> Description:
+    vectors = read_vectors(path)
 
-    flat, dark = (_reference(kind, {folder, image_folder}, images.shape[1:]) for kind in ("flat", "dark"))
-    if values is None:
-        values = "intensity" if flat is not None else _declared_values(numbered[0]) or guess_values(images)
-        if values is None:
-            raise InputError(
-                f"Cannot tell what the float images in {image_folder} hold. Say which with --values intensity, "
-                "--values transmission or --values line-integral."
-            )
-        if images.dtype.kind == "f":
-            log.info("Taking the float images as %s values.", values)
-    with naming(image_folder):
-        return Scan(geometry, to_line_integrals(images, values, flat, dark))
+    def find() -> Radiographs:
+        return with_references(numbered_images(path.parent, [len(vectors)]), path.parent)
+
+    def place(images: Stack) -> Geometry:
+        return Geometry(vectors, (images.shape[1], images.shape[2]))
+
+    described, geometry = Description("vectors.txt", path, find, place), Geometry(vectors, (1, 1))
+    described = replace(described, facts=geometry_facts(geometry) | {"detector_shape": None})
+    return replace(described, unknowns=frozenset(["sources"])) if geometry.has_fixed_panels() else described
 
 
 def save_scan(scan: Scan, folder: str | PathLike[str]) -> None:
-    """Write a new folder of float TIFF line integrals and a vectors.txt, atomically. Masked pixels become NaN."""
+    """Write a new folder of float TIFF line integrals and a vectors.txt, atomically. Masked pixels become NaN.
+
+    Other weights go into mask.tif. A grid, and what is left to calibrate, go into a scan.toml.
+    """
     folder = Path(folder)
     check_new_folder(folder)
     with replacing(folder) as draft:
         (draft / "views").mkdir(parents=True)
         write_vectors(scan.geometry, draft / "vectors.txt")
         for index, image in enumerate(np.where(scan.weights > 0, scan.line_integrals, np.nan)):
-            tifffile.imwrite(draft / "views" / f"view_{index:04}.tif", image, description=_WRITTEN_HERE, metadata=None)
+            tifffile.imwrite(draft / "views" / f"view_{index:04}.tif", image, description=PREPARED, metadata=None)
+        if not np.isin(scan.weights, (0, 1)).all():
+            tifffile.imwrite(draft / "mask.tif", scan.weights, photometric="minisblack", compression="zlib")
+        if scan.grid or scan.unknowns or scan.geometry.has_fixed_panels():
+            (draft / "scan.toml").write_text(_settings(scan), "utf-8")
         if folder.exists():
             folder.rmdir()
 
@@ -69,33 +60,13 @@ def check_new_folder(folder: Path) -> None:
         raise InputError(f"{folder} already exists, and a scan is never written over. Name a new folder.")
 
 
-def _declared_values(path: Path) -> Values | None:
-    """Line integrals, if `save_scan` wrote the image."""
-    if path.suffix != ".tif":
-        return None
-    with tifffile.TiffFile(path) as file:
-        return "line-integral" if file.pages.first.description == _WRITTEN_HERE else None
-
-
-def _numbered_images(folder: Path) -> list[Path]:
-    return [
-        path
-        for path in files_in(folder, IMAGE_FILES)
-        if re.search(r"\d", path.stem) and not _REFERENCE.fullmatch(path.stem)
-    ]
-
-
-def _reference(kind: str, folders: set[Path], shape: tuple[int, ...]) -> Images | None:
-    """The mean of the flat or the dark images, if there are any."""
-    paths = [
-        path
-        for folder in sorted(folders)
-        for path in files_in(folder, IMAGE_FILES)
-        if (match := _REFERENCE.fullmatch(path.stem)) and match[1].lower() == kind
-    ]
-    if not paths:
-        return None
-    images = read_images(paths)
-    if images.shape[1:] != shape:
-        raise InputError(f"{paths[0]} has shape {images.shape[1:]}, but the views have {shape}. Give one that matches.")
-    return images.mean(0, dtype=np.float32)
+def _settings(scan: Scan) -> str:
+    keys = {
+        "format_version": FORMAT_VERSION,
+        "vectors": "vectors.txt",
+        "unit": "mm",
+        "calibrate": sorted(scan.unknowns),
+    }
+    if scan.grid:
+        keys |= {"grid_shape": scan.grid.shape, "grid_voxel": scan.grid.voxel, "grid_centre": scan.grid.centre}
+    return "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())

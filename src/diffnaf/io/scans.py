@@ -1,36 +1,164 @@
 """Open a scan in any of the known layouts."""
 
+import logging
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import get_args
+
+import numpy as np
+from numpy.typing import NDArray
 
 from diffnaf.errors import InputError
-from diffnaf.io.files import child
+from diffnaf.geometry import Geometry
+from diffnaf.io.description import Description
+from diffnaf.io.files import files_in, naming, reading
 from diffnaf.io.image_folder import read_image_folder
 from diffnaf.io.research_formats import read_naf_pickle, read_r2_gaussian
-from diffnaf.radiographs import Values
+from diffnaf.io.scan_toml import read_scan_toml
+from diffnaf.io.scanners.fips import read_fips
+from diffnaf.io.scanners.nikon import ANGLE_LISTS, read_nikon
+from diffnaf.io.scanners.rtk import ROOT, read_rtk
+from diffnaf.io.scanners.skyscan import read_skyscan
+from diffnaf.io.scanners.tescan import read_tescan
+from diffnaf.io.scanners.waygate import read_waygate
+from diffnaf.io.selection import evenly_spread
+from diffnaf.io.text import MOST_VIEWS, read_text
+from diffnaf.preparation.radiographs import Radiographs, Values
+from diffnaf.preparation.steps import prepare
 from diffnaf.scan import Scan
 
+log = logging.getLogger(__name__)
 
-def load_scan(path: str | PathLike[str], views: int | None = None, *, values: Values | None = None) -> Scan:
-    """Read a folder of images with a vectors.txt, a folder in R2-Gaussian's layout, or a NAF .pickle.
+_SNIFFED_BYTES = 2**14
+_PICKLES = (".pickle", ".pkl")
+# For a file that holds part of a scan, the ending of the one that holds the rest.
+_MAIN_FILES = dict.fromkeys(ANGLE_LISTS, ".xtekct") | {".pcp": ".pca", ".pcr": ".pca"}
 
-    `views` takes that many evenly spread views, starting with the first. `values` says what a folder's images hold,
-    where that is not plain.
+
+@dataclass(frozen=True)
+class _Format:
+    """Its files have one of `endings` and, where others have those too, match `mark` near their start."""
+
+    read: Callable[[Path, str], Description]
+    endings: tuple[str, ...]
+    mark: str = ""
+
+
+# A folder is read by the first of these that it has.
+_FORMATS = [
+    _Format(read_scan_toml, ("scan.toml",)),
+    _Format(read_image_folder, ("vectors.txt",)),
+    _Format(read_r2_gaussian, ("meta_data.json",)),
+    _Format(read_nikon, (".xtekct",)),
+    _Format(read_waygate, (".pca",)),
+    _Format(read_skyscan, (".log", ".txt"), r"object to source"),
+    _Format(read_tescan, (".txt",), r"\[ct-parameters"),
+    _Format(read_tescan, (".txt",), r"acquila version"),
+    _Format(read_tescan, (".ini",), r"source_object_distance"),
+    _Format(read_fips, (".txt",), r"distancesourceorigin"),
+    _Format(read_rtk, (".xml",), ROOT),
+    _Format(read_scan_toml, (".toml",), r"source_to_axis|vectors|scanner"),
+]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A scan on disk, whose images are found but not yet read. `geometry` has a view for each that counts."""
+
+    description: Description
+    radiographs: Radiographs
+    geometry: Geometry
+
+    def distinct_views(self) -> int:
+        return len(self.geometry) - self.geometry.last_repeats_first()
+
+    def chosen(self, views: int | None) -> NDArray[np.intp]:
+        return evenly_spread(self.distinct_views(), None if views == len(self.geometry) else views)
+
+    def read(self, views: int | None = None, binning: tuple[int, int] = (1, 1), quiet: bool = False) -> Scan:
+        described, chosen = self.description, self.chosen(views)
+        with naming(described.path):
+            scan = prepare(self.radiographs, self.geometry, chosen, binning, described.unknowns, described.grid)
+        if self.distinct_views() < len(self.radiographs.images):
+            scan = scan.noting("The last image closes the turn, and is left out.")
+        for note in (scan := scan.noting(*described.assumed)).notes:
+            log.log(logging.DEBUG if quiet else logging.INFO, "%s", note)
+        return scan
+
+
+def load_scan(
+    path: str | PathLike[str], views: int | None = None, *, values: Values | None = None, binning: int = 1
+) -> Scan:
+    """Read and prepare a scanner's folder, a folder with a scan.toml or vectors.txt, or a research format.
+
+    `path` may also be the settings file itself. `views` takes that many evenly spread views, starting with the first.
+    `values` says what the images hold, where that is not plain. `binning` merges that many pixels each way as each
+    image is read, which saves memory.
     """
-    path = Path(path)
-    if values not in (None, *get_args(Values)):
-        raise InputError(f"Unknown kind of values '{values}'. Use one of {', '.join(get_args(Values))}.")
+    return open_scan(describe(Path(path)), values).read(views, (binning, binning))
+
+
+def open_scan(description: Description, values: Values | None = None) -> Source:
+    with naming(description.path):
+        radiographs = description.find()
+        if len(radiographs.images) > MOST_VIEWS:
+            raise InputError(f"It has {len(radiographs.images)} images. A scan may have up to {MOST_VIEWS}.")
+        geometry = description.place(radiographs.images)
+    return Source(description, replace(radiographs, values=values or radiographs.values), geometry)
+
+
+def describe(path: Path) -> Description:
+    """Read the settings of a scan's folder, or a settings file."""
     if not path.exists():
         raise InputError(f"There is no scan at {path}. Check the path.")
-    if path.is_dir() and (vectors := child(path, "vectors.txt")):
-        scan = read_image_folder(vectors, views, values)
-    elif path.is_dir() and (meta := child(path, "meta_data.json")):
-        scan = read_r2_gaussian(meta, views)
-    elif path.suffix.lower() in (".pickle", ".pkl"):
-        scan = read_naf_pickle(path, views)
-    else:
-        raise InputError(f"{path} is not a scan. Give a folder with a vectors.txt or a meta_data.json, or a .pickle.")
-    if not scan.weights.any():
-        raise InputError(f"No pixel of {path} is usable. Check its images, and any flat and dark fields.")
-    return scan
+    if path.is_file() and path.suffix.lower() in _PICKLES:
+        return read_naf_pickle(path)
+    found = list(_descriptions(files_in(path) if path.is_dir() else _main_files(path)))
+    if not found:
+        raise InputError(
+            f"{path} is not a scan. Give a folder with a scanner's settings file, a scan.toml, a vectors.txt or a "
+            "meta_data.json, or a .pickle."
+        )
+    if any(other.facts.get("entries") != found[0].facts.get("entries") for other in found[1:]) or (
+        len(found) > 1 and "entries" not in found[0].facts
+    ):
+        raise InputError(
+            f"{path} holds several scans. Give one of these files: {', '.join(d.path.name for d in found)}."
+        )
+    return found[0]
+
+
+def is_scan(path: Path) -> bool:
+    return path.is_dir() and any(_files_of(known, files_in(path)) for known in _FORMATS)
+
+
+def _descriptions(paths: list[Path]) -> Iterator[Description]:
+    for known in _FORMATS:
+        if files := _files_of(known, paths):
+            for path in files:
+                text = read_text(path)
+                with naming(path):
+                    yield known.read(path, text)
+            return
+
+
+def _files_of(known: _Format, paths: list[Path]) -> list[Path]:
+    def is_marked(path: Path) -> bool:
+        with reading(path), path.open("rb") as file:
+            # Without its zeros, UTF-16 is recognised too, and then refused by name.
+            return bool(re.search(known.mark.encode(), file.read(_SNIFFED_BYTES).replace(b"\0", b"").lower()))
+
+    files = [path for path in paths if path.name.lower().endswith(known.endings) and is_marked(path)]
+    return [path for path in files if path.name.lower() in known.endings] or files
+
+
+def _main_files(path: Path) -> list[Path]:
+    for ending, main in _MAIN_FILES.items():
+        if path.name.lower().endswith(ending):
+            beside = files_in(path.parent, (main,))
+            if not beside:
+                raise InputError(f"{path} holds only part of a scan's settings. Put its {main} file beside it.")
+            return [other for other in beside if other.stem.lower() == path.stem.lower()] or beside
+    return [path]

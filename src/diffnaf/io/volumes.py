@@ -1,38 +1,58 @@
-"""Read volumes from NIfTI, DICOM series, TIFF stacks and .npy; write them as NIfTI and .npy."""
+"""Read and write volumes, in the format that their name tells."""
 
+import json
 import logging
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import nibabel
 import numpy as np
-import tifffile
 
 from diffnaf.errors import InputError
 from diffnaf.grid import Grid
-from diffnaf.io.files import check_writable, files_in, reading, replacing
-from diffnaf.io.images import TIFF, read_images
-from diffnaf.memory import require_memory
+from diffnaf.io.files import check_volume_size, check_writable, files_in, reading, replacing
+from diffnaf.io.images import TIFF, ImageFiles
+from diffnaf.io.nifti import read_nifti, write_nifti
+from diffnaf.io.nrrd_file import read_nrrd, write_nrrd
+from diffnaf.io.tiff_stack import read_tiff_stack, write_tiff_stack
 from diffnaf.volume import Volume
 
 log = logging.getLogger(__name__)
 
-NIFTI = (".nii", ".nii.gz")
-VOLUME_FILES = (*NIFTI, ".npy", *TIFF)
-_MM_PER_UNIT = {"meter": 1e3, "micron": 1e-3}
+_DICOM = (".dcm", ".dicom")
+
+
+def _read_npy(path: Path) -> tuple[np.ndarray, None]:
+    stored = np.load(path, mmap_mode="r")
+    check_volume_size(path, stored.shape)
+    return np.array(stored), None
+
+
+def _write_npy(volume: Volume, path: Path) -> None:
+    with path.open("wb") as file:
+        np.save(file, volume.values)
+
+
+_FORMATS = {
+    (".nii", ".nii.gz"): (read_nifti, write_nifti),
+    TIFF: (read_tiff_stack, write_tiff_stack),
+    (".nrrd",): (read_nrrd, write_nrrd),
+    (".npy",): (_read_npy, _write_npy),
+}
+VOLUME_FILES = tuple(ending for endings in _FORMATS for ending in endings)
 
 
 def load_volume(path: str | PathLike[str], voxel: float | None = None) -> Volume:
     """Read a file, or a folder of DICOM or TIFF slices, with its values as they are stored.
 
-    `voxel` is in mm, and replaces the file's own. TIFF and .npy have none: theirs defaults to 1 mm.
+    `voxel` is in mm, and replaces the file's own. Where a file has none, it defaults to 1 mm.
     """
     path = Path(path)
     if not path.exists():
         raise InputError(f"There is no volume at {path}. Check the path.")
     with reading(path):
-        values, grid = _read(path)
+        values, grid = _upright(*_read(path))
     if values.ndim != 3 or not values.size or values.dtype.kind not in "buif" or not np.isfinite(values).all():
         raise InputError(f"{path} holds {values.dtype} of shape {values.shape}. Give a 3D volume of finite numbers.")
     if grid is None and voxel is None:
@@ -43,65 +63,62 @@ def load_volume(path: str | PathLike[str], voxel: float | None = None) -> Volume
 
 
 def save_volume(volume: Volume, path: str | PathLike[str]) -> None:
-    """Write .nii or .nii.gz, with an affine to mm in the scan's frame, or .npy; atomically, as float32 [x, y, z]."""
-    path = Path(path)
+    """Write .nii.gz, .nii, .tif, .nrrd, .npy, or a folder of DICOM slices whose name ends in .dcm; atomically.
+
+    Each holds the volume's record. That of a .npy lies beside it, under its name plus .json.
+    """
+    path, name = Path(path), Path(path).name.lower()
     check_volume_path(path)
-    values = volume.values.astype(np.float32, copy=False)
+    volume = replace(volume, values=volume.values.astype(np.float32, copy=False))
+    if name.endswith(_DICOM):
+        from diffnaf.io.dicom import write_series
+
+        write_series(volume, path)
+        return
     with replacing(path) as draft:
-        if path.name.lower().endswith(NIFTI):
-            image = nibabel.Nifti1Image(values, volume.grid.affine)
-            image.header.set_xyzt_units("mm")
-            image.set_qform(volume.grid.affine, "scanner")
-            image.set_sform(volume.grid.affine, "scanner")
-            image.to_file_map(image.make_file_map({"image": str(draft)}))
-        else:
-            with draft.open("wb") as file:
-                np.save(file, values)
+        next(write for endings, (_, write) in _FORMATS.items() if name.endswith(endings))(volume, draft)
+    if name.endswith(".npy") and volume.record:
+        with replacing(path.with_name(path.name + ".json")) as draft:
+            draft.write_text(json.dumps(volume.record, indent=2))
 
 
 def check_volume_path(path: Path) -> None:
-    if not path.name.lower().endswith((*NIFTI, ".npy")):
-        raise InputError(f"Cannot tell which format {path} should have. End its name in .nii.gz, .nii or .npy.")
-    check_writable(path)
+    if path.name.lower().endswith(_DICOM):
+        from diffnaf.io.dicom import check_series_path
+
+        check_series_path(path)
+    elif path.name.lower().endswith(VOLUME_FILES):
+        check_writable(path)
+    else:
+        raise InputError(
+            f"Cannot tell which format {path} should have. End its name in .nii.gz, .nii, .tif, .nrrd or .npy, or in "
+            ".dcm for a folder of DICOM slices."
+        )
 
 
-def _read(path: Path) -> tuple[np.ndarray, Grid | None]:
-    name = path.name.lower()
+def _read(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+    """The values, and their affine if the file has one."""
     if path.is_dir():
-        if slices := files_in(path, TIFF):
-            return read_images(slices).T, None
+        if paths := files_in(path, TIFF):
+            slices = ImageFiles(paths)
+            check_volume_size(path, slices.shape)
+            return np.stack(list(slices[range(len(slices))])).T, None
         from diffnaf.io.dicom import read_series
 
-        return _upright(*read_series(path))
-    if name.endswith(NIFTI):
-        image: Any = nibabel.load(path)
-        _check_size(path, image.shape)
-        scale = _MM_PER_UNIT.get(image.header.get_xyzt_units()[0], 1.0)
-        image = nibabel.squeeze_image(image)
-        return _upright(image.get_fdata(dtype=np.float32), np.diag([scale, scale, scale, 1]) @ image.affine)
-    if name.endswith(TIFF):
-        with tifffile.TiffFile(path) as file:
-            _check_size(path, file.series[0].shape)
-            # A stack saved page by page has a series for each.
-            return file.asarray(key=slice(None) if len(file.series) > 1 else None).T, None
-    if name.endswith(".npy"):
-        stored = np.load(path, mmap_mode="r")
-        _check_size(path, stored.shape)
-        return np.array(stored), None
+        return read_series(path)
+    for endings, (read, _) in _FORMATS.items():
+        if path.name.lower().endswith(endings):
+            return read(path)
     raise InputError(
-        f"{path} is not a known kind of volume. Give NIfTI, TIFF, .npy, or a folder of DICOM or TIFF slices."
+        f"{path} is not a known kind of volume. Give NIfTI, TIFF, NRRD, .npy, or a folder of DICOM or TIFF slices."
     )
 
 
-def _upright(values: np.ndarray, affine: np.ndarray) -> tuple[np.ndarray, Grid | None]:
+def _upright(values: np.ndarray, affine: np.ndarray | None) -> tuple[np.ndarray, Grid | None]:
     """Flip and exchange axes to follow the affine's frame. An oblique volume is taken along its nearest axes."""
-    if values.ndim != 3:
+    if values.ndim != 3 or affine is None:
         return values, None
     centre = nibabel.affines.apply_affine(affine, (np.array(values.shape) - 1) / 2)
     orientation = nibabel.io_orientation(affine)
     values = nibabel.apply_orientation(values, orientation)
     return values, Grid(values.shape, nibabel.affines.voxel_sizes(affine)[orientation[:, 0].argsort()], centre)
-
-
-def _check_size(path: Path, shape: tuple[int, ...]) -> None:
-    require_memory(16 * np.prod(shape, dtype=float), f"Reading {path}", "Crop or shrink the volume.")

@@ -16,8 +16,8 @@ from torch.nn.functional import cosine_similarity
 
 from diffnaf.geometry import Floats, Geometry
 from diffnaf.grid import Grid
-from diffnaf.prepare import pixels_per_voxel
 from diffnaf.projector import Projector
+from diffnaf.resolution import pixels_per_voxel
 
 _DIVISOR = 4
 _CANDIDATES = 5
@@ -52,12 +52,11 @@ class ViewPlanner:
         pixels = np.ceil(geometry.detector_shape / pixels_per_voxel(geometry, grid).clip(min=1) - 1e-6)
         geometry = geometry.resampled((int(pixels[0]), int(pixels[1])))
         self._grid, self._detector_shape = grid, geometry.detector_shape
-        self._shift = np.outer([1, 1, 0, 0], grid.centre)
-        self.gaps = _gaps(geometry.vectors - self._shift)
+        self.gaps = _gaps(geometry.shifted(np.negative(grid.centre)).vectors)
 
     def geometry(self, gaps: list[Gap], fractions: ArrayLike) -> Geometry:
         views = [gap.at(fraction) for gap, fraction in zip(gaps, np.asarray(fractions), strict=True)]
-        return Geometry(np.array(views) + self._shift, self._detector_shape)
+        return Geometry(views, self._detector_shape).shifted(self._grid.centre)
 
     def choose(self, volume: Tensor) -> Geometry | None:
         """A new view in each of the widest gaps, which it then splits; None once the views are dense."""

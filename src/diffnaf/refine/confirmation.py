@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from diffnaf.data_term import DataTerm
-from diffnaf.prepare import pixels_per_voxel
+from diffnaf.resolution import pixels_per_voxel
 
 _BLUR_RANGE = (-0.08, 0.04)  # the variance of the views' blur less the projector's, in squared voxels
 _ALIASING = 0.004  # what a fit leaves even of a flawless scan

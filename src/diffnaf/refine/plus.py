@@ -9,10 +9,10 @@ from diffnaf.classical.tv import TvFit, split_views, weight_for_noise
 from diffnaf.diffusion.volume_network import VolumeNetwork
 from diffnaf.diffusion.weights import load_weights
 from diffnaf.grid import Grid
-from diffnaf.prepare import match_to_grid
 from diffnaf.refine.confirmation import best_multiple, trust_in_views
 from diffnaf.refine.visibility import worst_tilt
 from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS, STEPS, Problem, refine
+from diffnaf.resolution import match_to_grid
 from diffnaf.scan import Scan
 from diffnaf.settings import Settings
 

@@ -1,4 +1,4 @@
-"""The volume refiner's lessons: simulated scans, each with its TV start and its truth."""
+"""The volume refiner's lessons: sparse scans, each with its TV start and its truth."""
 
 from collections.abc import Sequence
 
@@ -14,11 +14,12 @@ from diffnaf.geometry import Geometry
 from diffnaf.grid import Grid
 from diffnaf.noise import noise_in_gradient
 from diffnaf.phantoms import PHANTOMS
-from diffnaf.prepare import match_to_grid
 from diffnaf.refine.volume_refiner import Problem
+from diffnaf.resolution import match_to_grid
 from diffnaf.scan import Scan
 from diffnaf.settings import Settings
 from diffnaf.training.conditions import random_scan
+from diffnaf.training.measured import open_dense_scan
 from diffnaf.training.subjects import Subject
 from diffnaf.training.variations import random_slab, restyled, weathered, with_flat_top, with_inserts
 
@@ -44,6 +45,17 @@ def make_case(
     subjects: Sequence[Subject], size: int, random: np.random.Generator, settings: Settings
 ) -> dict[str, Tensor]:
     """One random scan of a random object, usually `size` voxels across."""
+    measured = [subject for subject in subjects if subject.measured]
+    if measured and (index := random.integers(len(subjects))) < len(measured):
+        raw, _, truth = open_dense_scan(measured[index].path, size, settings.device).sparse_slab(_SLAB, random)
+    else:
+        raw, truth = _simulated([subject for subject in subjects if not subject.measured], size, random, settings)
+    return _case(raw, truth, random, settings)
+
+
+def _simulated(
+    subjects: Sequence[Subject], size: int, random: np.random.Generator, settings: Settings
+) -> tuple[Scan, Tensor]:
     across = max(16 * round(size * random.choice(list(_WIDTHS), p=list(_WIDTHS.values())) / 16), SMALLEST_SIZE)
     # Thin slabs give more different scans for the same work.
     grid = Grid((across, across, min(across, 64 if across < size else _SLAB)))
@@ -51,7 +63,11 @@ def make_case(
     topmost = random.random() < _FLAT_TOP_SHARE
     slant = _STEEPEST_SLANT * (random.uniform(0.2, 1) if topmost else random.uniform(0, 0.9) ** 1.5)
     fine = _random_object(subjects, grid, topmost, random).to(settings.device)
-    raw = random_scan(fine, grid, slant, random)
+    return random_scan(fine, grid, slant, random), avg_pool3d(fine[None], 2)[0]
+
+
+def _case(raw: Scan, truth: Tensor, random: np.random.Generator, settings: Settings) -> dict[str, Tensor]:
+    grid = Grid(truth.shape)
     scan = match_to_grid(raw, grid)
     data = DataTerm(scan, grid, settings.device)
     unit = data.typical_attenuation()
@@ -62,12 +78,12 @@ def make_case(
     # A start that lacks some views teaches it to take in what consistency brings.
     first = data[split_views(len(scan))[0]] if random.random() < 0.5 else data
     return {
-        "truth": avg_pool3d(fine[None], 2)[0] / unit,
+        "truth": truth / unit,
         "start": descend(first.in_units_of(unit), weight, range(iterations)).volume,
         "vectors": torch.from_numpy(scan.geometry.vectors),
         "line_integrals": data.measured / unit,
         "numbers": torch.tensor([data.norm, noise, weight]),
-    }
+    } | ({} if (scan.weights == 1).all() else {"weights": torch.from_numpy(scan.weights)})
 
 
 def _random_object(subjects: Sequence[Subject], grid: Grid, topmost: bool, random: np.random.Generator) -> Tensor:
@@ -86,6 +102,6 @@ def _random_object(subjects: Sequence[Subject], grid: Grid, topmost: bool, rando
 def open_case(case: dict[str, Tensor], device: torch.device) -> tuple[Problem, Tensor]:
     """What the refiner is given, and the truth."""
     images, (norm, noise, weight) = case["line_integrals"].cpu().numpy(), case["numbers"].tolist()
-    scan = Scan(Geometry(case["vectors"].numpy(), images.shape[1:]), images)
+    scan = Scan(Geometry(case["vectors"].numpy(), images.shape[1:]), images, case.get("weights", 1.0))
     data = DataTerm(scan, Grid(case["truth"].shape), device, norm)
     return Problem(data, case["start"].to(device), noise, weight), case["truth"].to(device)

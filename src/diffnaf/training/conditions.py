@@ -3,11 +3,12 @@
 import numpy as np
 from torch import Tensor
 
+from diffnaf.fitted_layouts import arrays_around, orbit_around, with_sources_displaced
 from diffnaf.geometry import Geometry
 from diffnaf.grid import Grid
 from diffnaf.projector import Projector
 from diffnaf.scan import Scan
-from diffnaf.simulation import add_noise, arrays_around, orbit_around, with_sources_moved
+from diffnaf.simulation import add_noise
 
 _ARCS = {180: 0.6, 220: 0.08, 360: 0.24, 140: 0.05, 100: 0.03}
 
@@ -39,7 +40,7 @@ def _random_geometry(grid: Grid, slant: float, random: np.random.Generator) -> G
         arc = random.choice(list(_ARCS), p=list(_ARCS.values()))
         geometry = orbit_around(grid, views, arc, start=start, distance=distance, pixel=pixel)
         height = -slant * np.linalg.norm(geometry.source[0] - grid.centre)
-        geometry = with_sources_moved(geometry, grid, np.array([0, 0, height]))
+        geometry = with_sources_displaced(geometry, grid, np.array([0, 0, height]))
     if random.random() < 0.06:
         rows, columns = geometry.detector_shape
         geometry = Geometry(geometry.vectors, (rows, round(columns * random.uniform(0.45, 0.65))))

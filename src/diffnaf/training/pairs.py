@@ -3,16 +3,19 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool3d
+from torch.nn.functional import avg_pool3d, interpolate
 
 from diffnaf.fields.fit import FieldFit
+from diffnaf.fitted_layouts import orbit_around
 from diffnaf.grid import Grid
 from diffnaf.projector import Projector
 from diffnaf.refine.apgps import ViewPlanner
 from diffnaf.refine.drat import Drat
+from diffnaf.resolution import match_to_grid, pixels_per_voxel
 from diffnaf.scan import Scan
 from diffnaf.settings import Settings
-from diffnaf.simulation import add_noise, orbit_around
+from diffnaf.simulation import add_noise
+from diffnaf.training.measured import DenseScan
 from diffnaf.training.variations import random_slab
 from diffnaf.volume import Volume
 
@@ -31,7 +34,24 @@ def make_pairs(subject: Volume, size: int, random: np.random.Generator, settings
     planner = ViewPlanner(scan.geometry, grid)
     gaps = [planner.gaps[index] for index in np.resize(random.permutation(len(planner.gaps)), _PAIRS_PER_SCAN)]
     projector = Projector(planner.geometry(gaps, random.uniform(0.15, 0.85, _PAIRS_PER_SCAN)), grid)
-    rendered, true = projector(fitted), projector(avg_pool3d(fine[None], 2)[0])
+    return _pairs(projector(fitted), projector(avg_pool3d(fine[None], 2)[0]))
+
+
+def measured_pairs(dense: DenseScan, random: np.random.Generator, settings: Settings) -> Tensor:
+    """The same, with measured views as the true ones."""
+    scan, rest, truth = dense.sparse_slab(_SLAB_VOXELS, random)
+    grid = Grid(truth.shape)
+    rest = match_to_grid(rest[np.resize(random.permutation(len(rest)), _PAIRS_PER_SCAN)], grid)
+    rendered = Projector(rest.geometry, grid)(FieldFit(scan, grid, settings).volume())
+    usable = torch.from_numpy(rest.weights > 0).to(rendered.device)
+    pairs = torch.stack([rendered, torch.where(usable, rendered.new_tensor(rest.line_integrals), rendered)])
+    # As APGPS renders them: one pixel for each voxel, and here only the rows that see the slab.
+    pairs = pairs[:, :, usable.any(2).any(0)]
+    shape = np.ceil(pairs.shape[2:] / pixels_per_voxel(rest.geometry, grid).clip(min=1)).astype(int).tolist()
+    return _pairs(*interpolate(pairs, shape, mode="bilinear", antialias=True))
+
+
+def _pairs(rendered: Tensor, true: Tensor) -> Tensor:
     drat = Drat(rendered)
     return torch.stack([drat.apply(rendered), drat.apply(true)]).cpu()
 

@@ -56,7 +56,7 @@ def train(
     seed: int = 0,
     progress: Progress = silent,
 ) -> float:
-    """Train a refiner on a folder of volumes. Returns its gain in dB on scans of the subjects set aside.
+    """Train a refiner on a folder of volumes and dense scans. Returns its gain in dB on the subjects set aside.
 
     `refiner` is "volume", for diff-naf-plus, or "views", for diff-naf. `start` is a weights file to fine-tune, or
     "shipped". It simulates `scans` scans about `size` voxels across, fits each for `iterations`, and learns for

@@ -1,14 +1,18 @@
-"""The volumes to learn from, and those set aside."""
+"""The volumes and dense scans to learn from, and those set aside."""
 
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from diffnaf.errors import InputError
 from diffnaf.io.files import WORK_SUFFIX, files_in
+from diffnaf.io.scans import describe, is_scan, open_scan
 from diffnaf.io.volumes import VOLUME_FILES, load_volume
 from diffnaf.simulation import as_attenuation
+from diffnaf.training.measured import FEWEST_VIEWS
 from diffnaf.volume import Volume
 
 _SET_ASIDE_ONE_IN = 5
@@ -16,23 +20,27 @@ _SET_ASIDE_ONE_IN = 5
 
 @dataclass(frozen=True)
 class Subject:
-    """`content_hash` is the SHA-256 of the values as little-endian float32 [x, y, z], whatever the file's format."""
+    """`content_hash` is the SHA-256 of the values as little-endian float32 [x, y, z], whatever the file's format.
+
+    That of a `measured` scan is of its first image.
+    """
 
     name: str
     path: Path
     content_hash: str
+    measured: bool = False
 
     def attenuation(self) -> Volume:
         return as_attenuation(load_volume(self.path), quiet=True)
 
 
 def split_subjects(folder: Path, set_aside: Sequence[str] = ()) -> tuple[list[Subject], list[Subject]]:
-    """The training and the validation subjects among a folder's volume files and subfolders of slices."""
+    """The training and the validation subjects among a folder's volume files, and subfolders of slices or of scans."""
     paths = files_in(folder, VOLUME_FILES)
     paths += sorted(p for p in folder.iterdir() if p.is_dir() and p.name[0] != "." and p.suffix != WORK_SUFFIX)
     subjects = [_subject(path) for path in paths]
     if len(subjects) < 2:
-        raise InputError(f"{folder} holds {len(subjects)} volumes. Give at least 2: one is set aside for validation.")
+        raise InputError(f"{folder} holds {len(subjects)} subjects. Give at least 2: one is set aside for validation.")
     for attribute, fault in ("name", "have one name. Rename"), ("content_hash", "hold the same volume. Remove"):
         first: dict[str, Subject] = {}
         for subject in subjects:
@@ -49,8 +57,20 @@ def split_subjects(folder: Path, set_aside: Sequence[str] = ()) -> tuple[list[Su
 
 
 def _subject(path: Path) -> Subject:
+    if is_scan(path):
+        source = open_scan(describe(path))
+        if len(source.geometry) < FEWEST_VIEWS:
+            raise InputError(
+                f"{path} has {len(source.geometry)} views. To learn from a scan, give {FEWEST_VIEWS} or more."
+            )
+        (first,) = source.radiographs.images[np.array([0])]
+        return Subject(path.name, path, _hash(first), measured=True)
     volume = load_volume(path)
     if not as_attenuation(volume, quiet=True).values.any():
         raise InputError(f"Nothing in {path} attenuates. Remove it.")
     name = path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
-    return Subject(name, path, hashlib.sha256(volume.values.astype("<f4").tobytes()).hexdigest())
+    return Subject(name, path, _hash(volume.values))
+
+
+def _hash(values: np.ndarray) -> str:
+    return hashlib.sha256(values.astype("<f4").tobytes()).hexdigest()

@@ -15,7 +15,8 @@ from diffnaf.refine.drpr import SHIPPED_WEIGHTS, refine_views
 from diffnaf.settings import Settings
 from diffnaf.training.learner import Learner
 from diffnaf.training.lessons import Lessons
-from diffnaf.training.pairs import make_pairs
+from diffnaf.training.measured import open_dense_scan
+from diffnaf.training.pairs import make_pairs, measured_pairs
 from diffnaf.training.subjects import Subject
 
 _BATCH = 8
@@ -47,11 +48,12 @@ class ViewLearner(Learner[DualBranch]):
     ) -> dict[str, Tensor]:
         seed = int(random.integers(2**31))
         phantoms, turn = divmod(index, _PHANTOM_ONE_IN)
+        subject, settings = subjects[(index - phantoms) % len(subjects)], replace(settings, seed=seed)
         if turn == _PHANTOM_ONE_IN - 1:
-            volume = solids(2 * size, seed)
-        else:
-            volume = subjects[(index - phantoms) % len(subjects)].attenuation()
-        return {"pairs": make_pairs(volume, size, random, replace(settings, seed=seed))}
+            return {"pairs": make_pairs(solids(2 * size, seed), size, random, settings)}
+        if subject.measured:
+            return {"pairs": measured_pairs(open_dense_scan(subject.path, size, settings.device), random, settings)}
+        return {"pairs": make_pairs(subject.attenuation(), size, random, settings)}
 
     def loss(self, step: int, total: int, random: np.random.Generator) -> Tensor:
         device, shape = self.settings.device, np.minimum(_CROP, np.min([pairs.shape[2:] for pairs in self._pairs], 0))

@@ -1,0 +1,69 @@
+"""Whether any object could have given these views in this geometry."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from diffnaf.calibration.rough_fit import RoughFit, some_views
+from diffnaf.data_term import DataTerm
+from diffnaf.errors import GeometryError
+from diffnaf.noise import pixel_noise
+from diffnaf.resolution import match_to_grid
+from diffnaf.scan import Scan
+
+# Measured scans with no flat field, and with metal, leave up to 0.08. Shuffled views leave 0.12 to 0.8.
+SUSPECT, HOPELESS = 0.1, 0.15
+# The grid's size, the blur in squared voxels and the steps. Most scans pass the first, in no time.
+_TRIALS = ((24, 0.8, 20), (40, 2.0, 60))
+_NOISE_ALLOWED = 2.0
+_VIEWS_FOR_NOISE = 6
+_STEP = 0.9  # the data term's norm of 1 is an estimate from below
+CAUSES = (
+    "angles that are wrong, in other units or out of the images' order; an axis that is horizontal, or far from where "
+    "it is said to be; a wrong sense of rotation, pixel size or air level; an object that moved"
+)
+
+
+def unexplained_share(scan: Scan, device: torch.device) -> float:
+    """The RMS of what a fit leaves of the blurred views, beyond their noise, over the RMS of those views.
+
+    Few views leave fine detail free to fit anything, but their coarse features must agree.
+    """
+    scan = scan[some_views(len(scan))]
+    deviation = pixel_noise(scan[:: len(scan) // _VIEWS_FOR_NOISE + 1])
+    for size, blur, iterations in _TRIALS:
+        fit = RoughFit(scan, size, device)
+        if not fit.unit:
+            return 0.0
+        white = np.random.default_rng(0).standard_normal(fit.binned.geometry.shape, np.float32)
+        pixels = scan.weights.size / white.size * fit.binned.weights + 1e-6
+        noise = replace(fit.binned, line_integrals=white * deviation / np.sqrt(pixels))
+        data, noise_alone = (
+            fit.data.measuring(match_to_grid(each, fit.grid, blur).line_integrals / fit.unit)
+            for each in (fit.binned, noise)
+        )
+        volume = _least_squares(data, iterations)
+        nothing = torch.zeros_like(volume)
+        excess = max(data.value(volume) - _NOISE_ALLOWED * noise_alone.value(nothing), 0)
+        if (share := (excess / data.value(nothing)) ** 0.5 if excess else 0.0) < SUSPECT:
+            break
+    return share
+
+
+def check_geometry(scan: Scan, device: torch.device, force: bool) -> Scan:
+    """The scan, with a note if its geometry fits poorly."""
+    share = unexplained_share(scan, device)
+    finding = f"{100 * share:.0f} % of their coarse features are left unexplained. Likely causes: {CAUSES}."
+    if share > HOPELESS and not force:
+        raise GeometryError(f"The geometry cannot explain the views: {finding} To go on regardless, use --force.")
+    return scan.noting(f"The geometry fits the views poorly: {finding}") if share > SUSPECT else scan
+
+
+def _least_squares(data: DataTerm, iterations: int) -> torch.Tensor:
+    """Over volumes of 0 or more, by FISTA. With no penalty, what it leaves is what no volume explains."""
+    volume = ahead = data.measured.new_zeros(data.projector.grid.shape)
+    for number in range(iterations):
+        volume, before = (ahead - _STEP * data.gradient(ahead)).clamp_(min=0), volume
+        ahead = before.lerp(volume, 1 + number / (number + 3))
+    return volume

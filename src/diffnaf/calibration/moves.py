@@ -1,0 +1,104 @@
+"""The ways in which a geometry may be wrong."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial.transform import Rotation
+
+from diffnaf.field_of_view import field_of_view
+from diffnaf.geometry import Floats, Geometry
+from diffnaf.orbit import fit_orbit
+
+
+@dataclass(frozen=True)
+class Move:
+    """`apply` takes a geometry and [view, parameter] amounts. Views in one of the `groups` have the same amounts.
+
+    One unit of each parameter shifts the object's shadow by about 1 mm at the object.
+    """
+
+    apply: Callable[[Geometry, Floats], Geometry]
+    parameters: int
+    groups: NDArray[np.intp]
+    describe: Callable[[Floats], str]
+    translations: Floats | None = None
+
+    def anchored(self, amounts: Floats) -> Floats:
+        """Without the part that only shifts the object, as `translations` [group, parameter, 3] do.
+
+        The views hardly show that part, so it would wander.
+        """
+        if self.translations is None:
+            return amounts
+        return amounts - self.translations @ np.linalg.lstsq(self.translations.reshape(-1, 3), amounts.ravel())[0]
+
+
+def axis_move(geometry: Geometry, offset: bool, roll: bool) -> Move:
+    """The axis's shadow slides across the detector, and leans. A parameter that is not free does nothing."""
+    pitch = float(np.median(geometry.pitch))
+    at_object = geometry.pitch_at(field_of_view(geometry).centre).mean()
+    mm, degrees = offset * pitch / at_object, roll * np.degrees(3 / (at_object * max(geometry.detector_shape)))
+    axis = _axis(geometry)[1]
+
+    def apply(views: Geometry, amounts: Floats) -> Geometry:
+        return views.with_panels_moved(-mm * amounts[:, :1] * _sideways(views, axis)).rolled(degrees * amounts[0, 1])
+
+    def describe(amounts: Floats) -> str:
+        return (
+            f"Calibration moved the axis's shadow by {mm * amounts[0, 0]:+.3g} mm on the detector, and its roll by "
+            f"{degrees * amounts[0, 1]:+.3g} degrees."
+        )
+
+    return Move(apply, 2, np.zeros(len(geometry), np.intp), describe)
+
+
+def source_move(geometry: Geometry) -> Move:
+    """Each source on its own, across its beam. Along it, a small error hardly changes the views."""
+    centre = field_of_view(geometry).centre
+    mm = 1 / max(abs(1 - np.median(geometry.locate([centre])[2])), 0.1)
+    across = np.linalg.svd((geometry.source - centre)[:, None])[2][:, 1:]
+
+    def describe(amounts: Floats) -> str:
+        lengths = mm * np.linalg.norm(amounts, axis=1)
+        return (
+            f"Calibration moved the sources by {lengths.mean():.2g} mm on average, and source {lengths.argmax() + 1} "
+            f"most, by {lengths.max():.2g} mm."
+        )
+
+    def apply(views: Geometry, amounts: Floats) -> Geometry:
+        return views.with_sources_moved(mm * (amounts[:, None] @ across)[:, 0])
+
+    groups = geometry.sources()
+    return Move(apply, 2, groups, describe, across[np.unique(groups, return_index=True)[1]])
+
+
+def reversed_rotation(geometry: Geometry) -> Geometry:
+    """The first view stays, and the others turn the other way from it."""
+    centre, axis = _axis(geometry)
+    outward = np.cross(axis, geometry.source - centre)
+    angles = np.arctan2(np.cross(outward[0], outward) @ axis, outward @ outward[0])
+    turns = Rotation.from_rotvec(-2 * angles[:, None] * axis).as_matrix()
+    return Geometry(geometry.shifted(-centre).vectors @ turns.mT, geometry.detector_shape).shifted(centre)
+
+
+def mirrored_height(geometry: Geometry) -> Geometry:
+    """The level rays land as far to the other side of the detector's middle. The field of view keeps its place."""
+    centre, axis = _axis(geometry)
+    rises = np.outer((geometry.centre - geometry.source) @ axis, axis)
+    return geometry.with_panels_moved(-2 * rises).shifted(2 * rises * geometry.locate([centre])[2])
+
+
+def _sideways(geometry: Geometry, axis: Floats) -> Floats:
+    """[view, 3]: across the axis on each panel, the way in which the column number, or else the row number, grows."""
+    across = np.cross(np.cross(geometry.column_step, geometry.row_step), axis)
+    across /= np.linalg.norm(across, axis=1, keepdims=True)
+    along_steps = geometry.unit_steps[0] @ across[0]
+    return across * np.sign(along_steps[np.abs(along_steps).argmax()])
+
+
+def _axis(geometry: Geometry) -> tuple[Floats, Floats]:
+    """A point on it, and its direction. A helix is taken to be about z."""
+    orbit = fit_orbit(geometry)
+    return (np.zeros(3), np.array([0.0, 0, 1])) if orbit is None else (orbit.centre, orbit.axis)

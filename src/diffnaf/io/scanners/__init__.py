@@ -1,0 +1,1 @@
+"""One reader for each maker's settings file."""

@@ -1,0 +1,28 @@
+"""The scan parameters of the Finnish Inverse Problems Society's open data."""
+
+from pathlib import Path
+
+import numpy as np
+
+from diffnaf.io.description import Description, refuse_unless_flat_cone, turntable_scan
+from diffnaf.io.text import Entries, mm_per
+from diffnaf.layouts import Turntable
+
+
+def read_fips(path: Path, text: str) -> Description:
+    entries = Entries(path, text)
+    refuse_unless_flat_cone(parallel="parallel" in entries.text("GeometryType", default="").lower())
+    mm = mm_per(entries.text("DistanceUnit"))
+    degrees = entries.number("AngleFirst") + entries.number("AngleInterval") * np.arange(entries.count("NumberImages"))
+    table = Turntable(
+        mm * entries.number("DistanceSourceOrigin"),
+        mm * entries.number("DistanceSourceDetector"),
+        (mm_per(entries.text("PixelSizeUnit")) * entries.number("PixelSize"),) * 2,
+        -degrees,
+    )
+    assumed = [
+        "The file gives no axis offset and no sense of rotation.",
+        "PixelSize is the pitch of the stored images.",
+    ]
+    prefix = entries.text("ProjectName", default="")
+    return turntable_scan("FIPS", entries, table, None, {"sense", "offset", "roll"}, assumed, prefix)

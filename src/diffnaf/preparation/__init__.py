@@ -1,0 +1,1 @@
+"""From what a detector records to line integrals and their weights."""

@@ -1,0 +1,74 @@
+"""Lessons from a densely measured scan: a few of its views are the input, and other views give the truth."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from diffnaf.calibration.mismatch import check_geometry
+from diffnaf.calibration.steps import calibrated
+from diffnaf.classical.tv import tv
+from diffnaf.field_of_view import choose_grid
+from diffnaf.geometry import Geometry
+from diffnaf.grid import Grid
+from diffnaf.io.files import naming
+from diffnaf.io.scans import describe, open_scan
+from diffnaf.resolution import bin_to_grid, binning_for, upright
+from diffnaf.scan import Scan
+from diffnaf.settings import Settings
+from diffnaf.surroundings import without_outside, without_surroundings, working_grid
+
+FEWEST_VIEWS = 90
+_MOST_VIEWS = 360
+_INPUT_ONE_IN = 3
+_SPARSE_VIEWS = (14, 50)
+
+
+@dataclass(frozen=True)
+class DenseScan:
+    """`truth` comes from `rest` alone, so that it shares no noise with the `inputs`. Voxels are 1 long, about 0."""
+
+    inputs: Scan
+    rest: Scan
+    truth: Tensor
+
+    def sparse_slab(self, thickness: int, random: np.random.Generator) -> tuple[Scan, Scan, Tensor]:
+        """A few evenly spread input views of a slab across the axis, the other views of it, and its truth."""
+        count = min(round(np.exp(random.uniform(*np.log(_SPARSE_VIEWS)))), len(self.inputs) * 2 // 3)
+        views = ((np.arange(count) + random.random()) * len(self.inputs) / count).astype(np.intp)
+        axis = int(np.square(self.inputs.geometry.source).sum(0).argmin())
+        length = self.truth.shape[axis]
+        thickness = min(thickness, length)
+        mass = np.convolve(self.truth.movedim(axis, 0).sum((1, 2)).double().cpu(), np.ones(thickness), "valid")
+        first = int(random.choice(len(mass), p=mass / mass.sum()))
+        truth, centre = self.truth.narrow(axis, first, thickness), np.eye(3)[axis] * (first + (thickness - length) / 2)
+
+        def of_slab(scan: Scan) -> Scan:
+            scan = without_outside(scan, self.truth, Grid(self.truth.shape), Grid(truth.shape, 1.0, centre))
+            # Training takes the last axis for the scan's.
+            vectors = np.roll(scan.geometry.shifted(-centre).vectors, 2 - axis, 2)
+            return replace(scan, geometry=Geometry(vectors, scan.geometry.detector_shape))
+
+        order = np.roll([0, 1, 2], 2 - axis).tolist()
+        return of_slab(self.inputs[views]), of_slab(self.rest), truth.permute(order).contiguous()
+
+
+@lru_cache(maxsize=4)
+def open_dense_scan(path: Path, size: int, device: torch.device) -> DenseScan:
+    source, settings = open_scan(describe(path)), Settings(device, fast=True)
+    binning = binning_for(source.geometry, choose_grid(source.geometry, size=size))
+    scan = source.read(min(source.distinct_views(), _MOST_VIEWS), binning, quiet=True)
+    with naming(path):
+        scan = check_geometry(calibrated(scan, settings), device, force=False)
+    box = choose_grid(scan.geometry, source.description.grid, size)
+    scan = bin_to_grid(upright(scan), box)
+    grid, holds_all = working_grid(scan, box)
+    scan = scan if holds_all else without_surroundings(scan, grid, settings)
+    in_voxels = scan.geometry.shifted(np.negative(grid.centre)).vectors / grid.voxel
+    scan = replace(scan, geometry=Geometry(in_voxels, scan.geometry.detector_shape))
+    is_input = np.arange(len(scan)) % _INPUT_ONE_IN == 0
+    inputs, rest = scan[np.flatnonzero(is_input)], scan[np.flatnonzero(~is_input)]
+    return DenseScan(inputs, rest, tv(rest, Grid(grid.shape), settings))
