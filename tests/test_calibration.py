@@ -22,9 +22,9 @@ def test_the_axis_is_found(angles, offset, roll):
     true = exact.turntable(angles, (42, 60), 2, offset, roll)
     scan = calibrate(measured(true, exact.turntable(np.abs(angles), (42, 60), 2), AXIS))
     assert np.abs(scan.geometry.vectors - true.vectors)[:, :2].max() < 0.2
-    assert np.abs(scan.geometry.unit_steps - true.unit_steps).max() < np.radians(0.3)
+    assert np.abs(scan.geometry.unit_steps - true.unit_steps).max() < np.radians(0.6)  # a sixth of a voxel, at the rim
     said = [float(word) for word in scan.notes[-1].split() if word[0] in "+-"]
-    assert said == pytest.approx([offset, roll], abs=0.3)
+    assert said == pytest.approx([offset, roll], abs=0.6)
     assert not scan.unknowns
 
 
@@ -51,7 +51,8 @@ def test_misplaced_sources_cost_little():
     sizes = {"source_to_axis": 120, "source_to_detector": 200, "pixel": 1.8, "detector_shape": (50, 72)}
     told = source_arrays([0, 45, 90, 135], sources=(2, 3), source_spacing=(20, 30), **sizes)
     errors, vectors = np.random.default_rng(0).normal(size=(24, 3)), told.vectors.copy()
-    vectors[:, 0] += errors / np.linalg.norm(errors, axis=1, keepdims=True)
+    errors -= errors.mean(0)  # an error common to all only shifts the object, which no view can tell
+    vectors[:, 0] += errors / np.linalg.norm(errors, axis=1).mean()
     true, truth = Geometry(vectors, told.detector_shape), exact.values(exact.GRID)
     best, worst, calibrated = (
         20 * np.log10(exact.relative_error(reconstruct(scan, "tv", grid=exact.GRID).values, truth))

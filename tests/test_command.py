@@ -26,7 +26,7 @@ def test_fast_shows_the_phantom_and_says_that_it_is_unchecked(run, write_folder,
 
 
 def test_the_size_that_a_refusal_offers_is_accepted(run, write_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("diffnaf.reconstruction.free_memory", lambda _: 6e6)
+    monkeypatch.setattr("diffnaf.methods.free_memory", lambda _: 6e6)
     command = "reconstruct", write_folder(), "-o", tmp_path / "v.npy", "--fast", "--size"
     offered = int(re.search(r"--size (\d+)", run(*command, 100)[0])[1])
     assert run(*command, offered)[0] == 0

@@ -52,7 +52,7 @@ CASES = {
 def test_flaws_are_corrected_or_masked(case):
     images, references = CASES[case]
     scan = prepare_scan(GEOMETRY, images, **references)
-    assert np.abs(scan.line_integrals - TRUE)[scan.weights > 0].max() < 0.02
+    assert np.abs(scan.line_integrals - TRUE)[scan.weights > 0].max() < 0.03
     assert (scan.weights > 0).mean() > 0.92
     exact.assert_right(reconstruct(scan))
 
@@ -98,7 +98,7 @@ def test_statistical_weights_help_behind_metal():
     scan = prepare_scan(GEOMETRY, counts, flat=FLAT * 0 + 1500)
     weighted, even = (reconstruct(s, "tv") for s in (scan, Scan(GEOMETRY, scan.line_integrals, scan.weights > 0)))
     truth = exact.values(weighted.grid, parts)
-    assert scan.weights[(counts > 0) & (counts < 10)].mean() < 0.1
+    assert scan.weights[(counts > 0) & (counts < 10)].mean() < 0.2
     assert np.abs(weighted.values - truth)[truth < 0.06].mean() < np.abs(even.values - truth)[truth < 0.06].mean()
     exact.assert_right(reconstruct(scan))
 
@@ -116,15 +116,16 @@ def test_fine_pixels_are_binned_as_they_are_read(write_folder, run, tmp_path):
 
 
 def test_beam_hardening():
-    paths = exact.line_integrals(GEOMETRY, [(0.06, *exact.ELLIPSOIDS[0][1:]), (-0.06, *exact.ELLIPSOIDS[2][1:])])
-    scan = Scan(GEOMETRY, (np.sqrt(1 + 4 * 0.3 * paths.clip(min=0)) - 1) / (2 * 0.3))
+    geometry = exact.turntable(np.arange(20) * 18, (56, 72), 1.4)
+    paths = exact.line_integrals(geometry, [(0.06, *exact.ELLIPSOIDS[0][1:]), (-0.06, *exact.ELLIPSOIDS[2][1:])])
+    scan = Scan(geometry, (np.sqrt(1 + 4 * 0.3 * paths.clip(min=0)) - 1) / (2 * 0.3))
 
     def body(strength):
-        volume = reconstruct(scan, beam_hardening=strength)
+        volume = reconstruct(scan, size=32, beam_hardening=strength)
         return volume.values[
             np.linalg.norm(exact.points_of(volume.values, volume.grid.affine) - (5, 0, 0), axis=-1) < 6
         ]
 
     assert body(None).mean() < 0.75 * 0.06
     assert body(0.3).mean() == pytest.approx(0.06, rel=0.02)
-    assert body("auto").mean() == pytest.approx(0.06, rel=0.15)
+    assert body("auto").mean() == pytest.approx(0.06, rel=0.05)

@@ -55,7 +55,7 @@ def test_ambiguous_float_images_need_the_option(write_folder, sparse_scan):
         load_scan(folder)
     scan = load_scan(folder, values="transmission")
     assert np.array_equal(scan.weights > 0, collimated > 0)
-    np.testing.assert_allclose(scan.line_integrals, sparse_scan.line_integrals * scan.weights, atol=1e-5)
+    np.testing.assert_allclose(scan.line_integrals, sparse_scan.line_integrals * (collimated > 0), atol=1e-5)
 
 
 def test_flat_and_dark_fields(write_folder, sparse_scan):

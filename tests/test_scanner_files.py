@@ -66,7 +66,8 @@ def test_real_files_give_their_known_values(resave, real_scans, tmp_path):
     for name, values in REAL.items():
         facts = inspect(tmp_path / name)
         for key, value in zip(KEYS.split(), values, strict=True):
-            assert facts.get(key) == pytest.approx(value, rel=2e-5, abs=3e-4 * ("offset" in key)), (name, key)
+            near = value and pytest.approx(value, rel=2e-5, abs=3e-4 * ("offset" in key))
+            assert facts.get(key) == near, (name, key)
 
 
 def write_metaimage(path, images, more=""):

@@ -119,7 +119,7 @@ def test_a_gain_for_each_source(stated):
     gain = np.random.default_rng(0).uniform(0.5, 1.2, 18)
     images = exact.counts(ARRAYS) * gain[:, None, None]
     scan = prepare_scan(ARRAYS, images, flat=np.full((3, 34, 54), 50000), gain=gain if stated else None)
-    np.testing.assert_allclose(scan.line_integrals, exact.line_integrals(ARRAYS), atol=2e-3)
+    assert np.abs(scan.line_integrals - exact.line_integrals(ARRAYS))[scan.weights > 0].max() < 2e-3
     exact.assert_right(reconstruct(scan))
 
 

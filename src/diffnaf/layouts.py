@@ -34,11 +34,7 @@ class Turntable:
     rise: float = 0.0
 
     def __post_init__(self) -> None:
-        if not (0 < self.source_to_axis <= self.source_to_detector and min(self.pixel) > 0):
-            raise InputError(
-                f"The axis is {self.source_to_axis:g} mm from the source, the detector {self.source_to_detector:g} mm "
-                f"and a pixel {min(self.pixel):g} mm wide. Each must be above 0, and the detector beyond the axis."
-            )
+        check_distances(self.source_to_axis, self.source_to_detector, self.pixel)
 
     def geometry(self, detector_shape: tuple[int, int]) -> Geometry:
         along, across = detector_shape[::-1] if self.horizontal else detector_shape
@@ -74,6 +70,14 @@ class Turntable:
             "level_row": self.level_row,
             "roll_deg": self.roll,
         }
+
+
+def check_distances(to_axis: float, to_detector: float, pixel: tuple[float, float]) -> None:
+    if not (0 < to_axis <= to_detector and min(pixel) > 0):
+        raise InputError(
+            f"The axis is {to_axis:g} mm from the source, the detector {to_detector:g} mm and a pixel {min(pixel):g} "
+            "mm wide. Each must be above 0, and the detector beyond the axis."
+        )
 
 
 def angle_facts(degrees: Floats) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from diffnaf.scan import Scan
 
 _SIZE, _ITERATIONS = 64, 30
 _ROUNDS = 3
+_THICK = 0.35
 
 
 def with_hardening_corrected(scan: Scan, strength: float | str, device: torch.device) -> Scan:
@@ -33,10 +34,11 @@ def _straightening(scan: Scan, guess: float, device: torch.device) -> float:
     """The strength that makes the line integrals proportional to the paths through the object."""
     fit = RoughFit(_corrected(scan, guess), _SIZE, device)
     values = fit.fit(scan.geometry, _ITERATIONS)
-    # The share of each voxel that is matter: its value over the fullest one nearby, where there is any.
+    # A voxel is matter if it is over half as dense as the fullest one nearby, where there is any.
     nearby = max_pool3d(values[None], 5, 1, 2)[0]
-    paths = fit.data.projector(values / nearby.clamp(min=0.5)).cpu().numpy()
+    paths = fit.data.projector((2 * values / nearby.clamp(min=0.5) - 0.5).clamp(0, 1)).cpu().numpy()
     seen = fit.data.measured.cpu().numpy().clip(min=0) * fit.unit
-    measured = (2 * seen / (1 + np.sqrt(1 + 4 * guess * seen)))[fit.binned.weights > 0]
-    linear, square = np.linalg.lstsq(np.stack([measured, measured**2], 1), paths[fit.binned.weights > 0])[0]
+    thick = (fit.binned.weights > 0) & (seen > _THICK * seen.max())  # thin paths depend on the outline's blur
+    measured = 2 * seen[thick] / (1 + np.sqrt(1 + 4 * guess * seen[thick]))
+    linear, square = np.linalg.lstsq(np.stack([measured, measured**2], 1), paths[thick])[0]
     return max(float(square / linear), 0) if linear > 0 else guess

@@ -23,16 +23,13 @@ class Move:
     parameters: int
     groups: NDArray[np.intp]
     describe: Callable[[Floats], str]
-    translations: Floats | None = None
+    hidden: Floats | None = None
 
     def anchored(self, amounts: Floats) -> Floats:
-        """Without the part that only shifts the object, as `translations` [group, parameter, 3] do.
-
-        The views hardly show that part, so it would wander.
-        """
-        if self.translations is None:
+        """Without the `hidden` [group, parameter, n] patterns, which only shift or scale the object and would wander."""
+        if self.hidden is None:
             return amounts
-        return amounts - self.translations @ np.linalg.lstsq(self.translations.reshape(-1, 3), amounts.ravel())[0]
+        return amounts - self.hidden @ np.linalg.lstsq(self.hidden.reshape(amounts.size, -1), amounts.ravel())[0]
 
 
 def axis_move(geometry: Geometry, offset: bool, roll: bool) -> Move:
@@ -55,10 +52,12 @@ def axis_move(geometry: Geometry, offset: bool, roll: bool) -> Move:
 
 
 def source_move(geometry: Geometry) -> Move:
-    """Each source on its own, across its beam. Along it, a small error hardly changes the views."""
-    centre = field_of_view(geometry).centre
-    mm = 1 / max(abs(1 - np.median(geometry.locate([centre])[2])), 0.1)
-    across = np.linalg.svd((geometry.source - centre)[:, None])[2][:, 1:]
+    """Each source on its own: two ways across its beam, and along it."""
+    centre, groups = field_of_view(geometry).centre, geometry.sources()
+    rays = geometry.source - centre
+    frames = np.linalg.svd(rays[:, None])[2]
+    frames[:, 0] = rays / np.linalg.norm(rays, axis=1, keepdims=True)
+    mm = 1 / max(abs(1 - float(np.median(geometry.locate([centre])[2]))), 0.1)
 
     def describe(amounts: Floats) -> str:
         lengths = mm * np.linalg.norm(amounts, axis=1)
@@ -68,10 +67,12 @@ def source_move(geometry: Geometry) -> Move:
         )
 
     def apply(views: Geometry, amounts: Floats) -> Geometry:
-        return views.with_sources_moved(mm * (amounts[:, None] @ across)[:, 0])
+        return views.with_sources_moved(mm * (amounts[:, None] @ frames)[:, 0])
 
-    groups = geometry.sources()
-    return Move(apply, 2, groups, describe, across[np.unique(groups, return_index=True)[1]])
+    own = frames[np.unique(groups, return_index=True)[1]]
+    return Move(
+        apply, 3, groups, describe, np.concatenate([own, np.broadcast_to(np.eye(3)[:, :1], (len(own), 3, 1))], 2)
+    )
 
 
 def reversed_rotation(geometry: Geometry) -> Geometry:

@@ -20,7 +20,7 @@ _WEIGHT = 0.005
 _MOST_VIEWS = 48
 _MOST_GROWTH = 2.5  # in voxels, for an object beyond the field of view
 _COLD_ITERATIONS = 16
-_WARM = 20  # the step of TV's schedule at which a warm fit goes on
+_LONGEST_STEP = 2.5  # with longer ones, a fit to views that are cut off swings to and fro
 
 
 def some_views(count: int) -> NDArray[np.intp]:
@@ -52,8 +52,8 @@ class RoughFit:
 
     def fit(self, geometry: Geometry, iterations: int) -> Tensor:
         """Go on from the last fit, with this geometry."""
-        self.data, first = self.data.through(self.projector(geometry)), _WARM if self.state else 0
-        self.state = descend(self.data, _WEIGHT, range(first, first + iterations), self.state)
+        self.data = self.data.through(self.projector(geometry))
+        self.state = descend(self.data, _WEIGHT, range(iterations), self.state, _LONGEST_STEP)
         return self.state.volume
 
     def cost_ratio(self, one: Geometry, other: Geometry) -> float:

@@ -14,7 +14,7 @@ _PROBE_IN_VOXELS = 0.25
 _LONGEST_STEP_IN_VOXELS = 1.0
 _SETTLED_IN_VOXELS = 0.004
 # The volume absorbs much of any error, so a plain Gauss-Newton step falls short.
-_STRETCH, _MOMENTUM = 1.2, 0.6
+_STRETCH, _MOMENTUM = 1.2, 0.8
 _DAMPING = 0.02
 
 
@@ -36,8 +36,10 @@ def search(fit: RoughFit, nominal: Geometry, move: Move, amounts: Floats, rounds
         curvature, gradient = products[..., :-1], products[..., -1:]
         # It holds back what the views hardly show, such as a source's distance.
         damping = _DAMPING * np.trace(curvature.mean(0)) / move.parameters + 1e-30
+        if move.hidden is not None:  # with so many parameters, each is also drawn to 0
+            gradient += damping * amounts[..., None]
         step = move.anchored(-np.linalg.solve(curvature + damping * np.eye(move.parameters), gradient)[..., 0])
-        velocity = _STRETCH * step + _MOMENTUM * velocity * ((velocity * step).sum() > 0)
+        velocity = move.anchored(_STRETCH * step + _MOMENTUM * velocity * (velocity * step > 0))
         amounts = amounts + velocity.clip(-_LONGEST_STEP_IN_VOXELS * voxel, _LONGEST_STEP_IN_VOXELS * voxel)
         if np.abs(velocity).max() < _SETTLED_IN_VOXELS * voxel:
             break

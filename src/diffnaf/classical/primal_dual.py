@@ -21,7 +21,9 @@ class Iterate(NamedTuple):
     flux: Tensor
 
 
-def descend(data: DataTerm, weight: float, iterations: Iterable[int], start: Iterate | None = None) -> Iterate:
+def descend(
+    data: DataTerm, weight: float, iterations: Iterable[int], start: Iterate | None = None, longest_step: float = 40
+) -> Iterate:
     """`data` and `weight` are in units of the object's typical attenuation. `start` is left as it is."""
     grid, zeros = data.projector.grid, data.measured.new_zeros
     if start is None:
@@ -31,7 +33,7 @@ def descend(data: DataTerm, weight: float, iterations: Iterable[int], start: Ite
     result = volume
     for number in iterations:
         # Long steps move what the views leave open, the more so under a weak penalty, and short ones settle the rest.
-        step = float(np.clip((0.45 + 1.3 * 0.92**number) / weight**0.5, 1, 40))
+        step = float(np.clip((0.45 + 1.3 * 0.92**number) / weight**0.5, 1, longest_step))
         # The data term's norm is 1 and the differences' squared norm is at most 12, at frequencies far apart.
         dual_step = _STEP_PRODUCT / step
         ahead = volume.lerp(result, 2)

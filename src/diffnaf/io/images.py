@@ -108,7 +108,7 @@ def _open_tiff(file: tifffile.TiffFile) -> tuple[Any, tuple[int, ...], np.dtype 
     if series.ndim == 3 and series.axes.endswith("YX") and len(file.series) == 1 and len(file.pages) == 1:
         # ImageJ's large stacks, and three or four images that were saved as the planes of one.
         return file.asarray(out="memmap").__getitem__, series.shape, page.dtype
-    pages = [other for other in file.pages if not other.subfiletype & tifffile.FILETYPE.REDUCEDIMAGE] or [page]
+    pages = [other for other in file.pages if not getattr(other, "is_reduced", False)] or [page]
     return lambda number: pages[number].asarray(), (len(pages), page.imagelength, page.imagewidth), page.dtype
 
 

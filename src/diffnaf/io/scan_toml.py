@@ -14,7 +14,7 @@ from diffnaf.io.images import ImageFiles, Raw
 from diffnaf.io.series import matching_images, numbered_images
 from diffnaf.io.tables import read_table, read_vectors
 from diffnaf.io.toml_keys import Keys, read_keys
-from diffnaf.layouts import Turntable, angle_facts, source_arrays, source_ring
+from diffnaf.layouts import Turntable, angle_facts, check_distances, source_arrays, source_ring
 from diffnaf.preparation.radiographs import Radiographs, Stack
 from diffnaf.scan import Unknown
 
@@ -45,6 +45,7 @@ def read_scan_toml(path: Path, text: str) -> Description:
 
     facts: dict[str, Any] = {"layout": layout}
     if layout != "vectors":
+        check_distances(*(keys[key] for key in _DISTANCES))
         facts |= {f"{key}_mm": keys[key] for key in _DISTANCES}
         if layout == "circle" and not isinstance(keys["angles"], dict):
             facts |= angle_facts(_degrees(keys, 0))

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import label
 
-from diffnaf.blocks import deviation, without_specks
+from diffnaf.blocks import block_means, deviation, without_specks
 from diffnaf.preparation.air import small_copy
 from diffnaf.scan import Images
 
@@ -20,7 +20,8 @@ def saturation_level(images: np.ndarray, declared: float | None) -> float:
     top = images.max()
     full = images.dtype.kind in "ui" and top >= 255 and (int(top) + 1).bit_count() == 1
     level = declared or (float(top) if full else np.inf)
-    return np.inf if (images >= level).mean() > _CLIPPED_AIR else level
+    sides = min(images.shape[1], 3), min(images.shape[2], 3)  # lines do not fill a block
+    return np.inf if (block_means(images >= level, sides) == 1).mean() > _CLIPPED_AIR else level
 
 
 def lit_pixels(flat: Images) -> NDArray[np.bool_]:
@@ -40,10 +41,12 @@ def faulty_pixels(readings: np.ndarray, line_integrals: Images) -> NDArray[np.bo
         return np.zeros(readings.shape[1:], bool)
     usual = np.sort(np.nan_to_num(line_integrals, posinf=0, neginf=0), axis=0)[len(readings) // 2]
     excess, peak = np.abs(usual - without_specks(usual)), np.nanpercentile(blocks, 99)
-    odd = excess > max(0.2 * peak, 8 * deviation(excess))
+    threshold = max(0.2 * peak, 8 * deviation(excess))
+    odd = excess > threshold
     lines = (odd.mean(0) > _WHOLE_LINE) | (odd.mean(1) > _WHOLE_LINE)[:, None]
-    clusters = label(odd & ~lines)[0]
-    specks = (clusters > 0) & (np.bincount(clusters.ravel()) <= _LARGEST_CLUSTER)[clusters]
+    # At a lower threshold, so that a thin wall's outline does not fall apart into specks.
+    clusters = label((excess > threshold / 3) & ~lines, np.ones((3, 3)))[0]
+    specks = odd & (clusters > 0) & (np.bincount(clusters.ravel()) <= _LARGEST_CLUSTER)[clusters]
     varying = (readings != readings[0]).any(0)
     stuck = ~varying & (without_specks(varying.view(np.uint8)) > 0) & (excess > 0.05 * peak)
     return lines | specks | stuck

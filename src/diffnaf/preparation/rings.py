@@ -24,11 +24,11 @@ def fixed_pattern(scan: Scan, air: NDArray[np.bool_] | None) -> Images | None:
     mean, usable = (even + odd) / 2, (scan.weights > 0).mean(0) > _MOSTLY
     open_air = usable & (air.mean(0) > _MOSTLY if air is not None else False)
     judged = open_air if open_air.sum() >= _FEWEST_AIR_PIXELS else usable
-    total, noise = (deviation((image - gaussian_filter(image, 2))[judged]) for image in (mean, (even - odd) / 2))
+    total, noise = (deviation((image - without_specks(image))[judged]) for image in (mean, (even - odd) / 2))
     if not total > max(1.2 * noise, 1e-3):
         return None
     # The median keeps the object's edges, but on their slopes it keeps the pattern too.
-    excess = (mean - without_specks(mean)).clip(-3 * total, 3 * total)
+    excess = (mean - without_specks(mean)).clip(-4 * total, 4 * total)
     smooth = mean - excess
     detail = smooth - gaussian_filter(smooth, 2)
     excess += detail * np.exp(-gaussian_filter(detail**2, 2) / total**2)

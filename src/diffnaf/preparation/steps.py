@@ -76,8 +76,8 @@ def prepare(
         raise InputError("No pixel is usable. Check the images, and any flat and dark fields.")
     scan = Scan(binned, values, shares, grid, unknowns, convert.notes)
     if masked:
-        share = masked / len(views) / prod(geometry.detector_shape)
-        scan = scan.noting(f"Masked {100 * share:.2g} % of the pixels: dead, saturated, unlit or not finite.")
+        percent = 100 * masked / len(views) / prod(geometry.detector_shape)
+        scan = scan.noting(f"Masked {percent:.2g} % of the pixels: dead, saturated, unlit or not finite.")
     return scan if convert.values == "line-integral" else _corrected(scan, has_flat=source.flats is not None)
 
 
