@@ -12,6 +12,7 @@ import diffnaf
 from diffnaf.classical import tv
 from diffnaf.classical.tv import TvFit
 from diffnaf.phantoms import PHANTOMS
+from diffnaf.reconstruction import reconstruct
 from diffnaf.refine import plus
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -59,7 +60,7 @@ def tv_and_default(scan: diffnaf.Scan, **options) -> tuple[diffnaf.Volume, diffn
         return fits[0]
 
     with patch.object(tv, "TvFit", fit_once), patch.object(plus, "TvFit", fit_once), patch.object(plus, "log") as log:
-        plain, refined = (diffnaf.reconstruct(scan, method, **options) for method in ("tv", None))
+        plain, refined = (reconstruct(scan, method, **options) for method in ("tv", None))
     _, *percent = log.info.call_args.args
     return plain, refined, sum(percent) / 100
 

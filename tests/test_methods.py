@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from diffnaf import Geometry, Grid, InputError, Scan, reconstruct
-from diffnaf.fields.naf import HashLevel
+from diffnaf.fields.hashing import HashLevel
 from diffnaf.simulation import add_noise
 
 TRUTH = exact.values(exact.GRID)

@@ -1,6 +1,11 @@
 from .calibration.steps import calibrate as calibrate
 from .errors import GeometryError as GeometryError
 from .errors import InputError as InputError
+from .budget import Observer as Observer
+from .fields.field import Field as Field
+from .methods import add_field as add_field
+from .methods import add_method as add_method
+from .settings import Variant as Variant
 from .geometry import Geometry as Geometry
 from .grid import Grid as Grid
 from .inspection import inspect as inspect

@@ -52,16 +52,22 @@ def reconstruct(
             "{name} stands for each scan's name.",
         ),
     ],
-    method: Annotated[str | None, Option(help="diff-naf-plus (default), diff-naf, naf, tv, sart or fdk.")] = None,
+    method: Annotated[
+        str | None,
+        Option(
+            help="diff-naf-plus (default), tv, sart, fdk, or a field: naf, intomo, nerf, neat, sax-nerf. "
+            "diff- before a field adds DRPR, as in diff-naf."
+        ),
+    ] = None,
     views: Annotated[int | None, Option(help="Take this many evenly spread views, starting with the first.")] = None,
     size: Annotated[int | None, Option(help="Voxels along the longest side.")] = None,
     voxel: Annotated[float | None, Option(help="Side of a voxel in mm.")] = None,
     centre: Annotated[Point | None, Option(metavar="X Y Z", help="Centre of a region of interest, in mm.")] = None,
     extent: Annotated[Point | None, Option(metavar="X Y Z", help="Its sides in mm.")] = None,
     fast: Annotated[bool, Option("--fast", help="A quick look, with no check against withheld views.")] = False,
-    iterations: Annotated[
-        int | None, Option(help="Sweeps of sart, or steps of the tv or naf fit (paper: 1500 in each round).")
-    ] = None,
+    iterations: Annotated[int | None, Option(help="Sweeps of sart, or steps of tv or of a field's fit.")] = None,
+    seconds: Annotated[float | None, Option(help="Fit a field for this long, not for a number of steps.")] = None,
+    published: Annotated[bool, Option("--published", help="Give a field its authors' budget. Use a GPU.")] = False,
     rounds: Annotated[int | None, Option(help="Rounds of refinement. Default: 6, or 3 in diff-naf.")] = None,
     weights: Annotated[Path | None, Option(help="A refiner from diffnaf train, in place of the shipped one.")] = None,
     values: Values = None,
@@ -84,6 +90,7 @@ def reconstruct(
     options: dict[str, Any] = {"method": method, "size": size, "voxel": voxel, "fast": fast, "iterations": iterations}
     options |= {"rounds": rounds, "weights": weights, "device": device, "seed": seed}
     options |= {"centre": centre, "extent": extent, "force": force, "beam_hardening": beam_hardening}
+    options |= {"seconds": seconds, "published": published}
     with suppress(TypeError, ValueError):
         options["beam_hardening"] = float(options["beam_hardening"])
     unknowns: Any = None if calibrate is None else tuple({*calibrate.lower().replace(",", " ").split()} - {"none"})

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from pathlib import Path
 
@@ -14,11 +15,17 @@ from diffnaf.classical.sart import sart
 from diffnaf.classical.tv import tv
 from diffnaf.devices import free_memory
 from diffnaf.errors import InputError
-from diffnaf.fields.fit import naf
+from diffnaf.fields.fit import MakeFit, fitted
+from diffnaf.fields.field import Field
+from diffnaf.fields.frequency import Intomo, Nerf
+from diffnaf.fields.grid_fit import GridFit
+from diffnaf.fields.neat import Neat
+from diffnaf.fields.ray_fit import RayFit
+from diffnaf.fields.sax_nerf import SaxNerf
 from diffnaf.grid import Grid
 from diffnaf.memory import require_memory
 from diffnaf.refine import drpr, volume_refiner
-from diffnaf.refine.loop import diff_naf
+from diffnaf.refine.loop import fitted_with_drpr
 from diffnaf.refine.plus import diff_naf_plus
 from diffnaf.refine.prediction import LARGEST_TILE
 from diffnaf.scan import Scan
@@ -56,13 +63,42 @@ METHODS = {
     "diff-naf-plus": Method(
         diff_naf_plus, 52, bytes_per_tile_voxel=130, shipped_weights=volume_refiner.SHIPPED_WEIGHTS
     ),
-    "diff-naf": Method(diff_naf, 600, shipped_weights=drpr.SHIPPED_WEIGHTS),
-    "naf": Method(naf, 600),
     "tv": Method(tv, 100),
     "sart": Method(sart, 32),
     "fdk": Method(fdk, 20, fits=False),
 }
 DEFAULT_METHOD = "diff-naf-plus"
+
+
+def add_method(name: str, run: Callable[[Scan, Grid, Settings], Tensor], bytes_per_voxel: int = 100) -> None:
+    """Make a method known to `reconstruct` and `run_study`. `run` returns attenuation in 1/mm on the grid."""
+    METHODS[_new_name(name)] = Method(run, bytes_per_voxel)
+
+
+def add_field(name: str, field: Callable[[int, bool], Field]) -> None:
+    """Make a kind of `Field` known as two methods: `name`, and "diff-" + `name`, which adds DRPR."""
+    _add_fit(name, partial(RayFit, field), 60)
+
+
+def _add_fit(name: str, make_fit: MakeFit, bytes_per_voxel: int) -> None:
+    plain, refined = _new_name(name), _new_name(f"diff-{name}")
+    METHODS[plain] = Method(partial(fitted, make_fit), bytes_per_voxel)
+    METHODS[refined] = Method(
+        partial(fitted_with_drpr, make_fit), bytes_per_voxel, shipped_weights=drpr.SHIPPED_WEIGHTS
+    )
+
+
+def _new_name(name: str) -> str:
+    if name.lower() in METHODS:
+        raise InputError(f"There is already a method '{name}'. Choose another name.")
+    return name.lower()
+
+
+_add_fit("naf", GridFit, 600)
+add_field("intomo", Intomo)
+add_field("nerf", Nerf)
+add_field("neat", Neat)
+add_field("sax-nerf", SaxNerf)
 
 
 def method_name(asked: str | None) -> str:

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from importlib.metadata import version
+from operator import itemgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -24,7 +25,8 @@ from diffnaf.methods import METHODS, Method, method_name
 from diffnaf.progress import Progress, silent
 from diffnaf.resolution import bin_to_grid, upright
 from diffnaf.scan import Scan
-from diffnaf.settings import Settings
+from diffnaf.settings import Settings, Variant
+from diffnaf.budget import Budget, Observer
 from diffnaf.surroundings import without_surroundings, working_grid
 from diffnaf.volume import Volume
 
@@ -43,6 +45,9 @@ def reconstruct(
     fast: bool = False,
     iterations: int | None = None,
     rounds: int | None = None,
+    seconds: float | None = None,
+    published: bool = False,
+    variant: Variant | None = None,
     weights: str | PathLike[str] | None = None,
     beam_hardening: float | Literal["auto"] | None = None,
     force: bool = False,
@@ -50,12 +55,16 @@ def reconstruct(
     seed: int = 0,
     checkpoints: str | PathLike[str] | None = None,
     progress: Progress = silent,
+    observer: Observer | None = None,
 ) -> Volume:
-    """Attenuation in 1/mm, by "diff-naf-plus" (the default), "diff-naf", "naf", "tv", "sart" or "fdk".
+    """Attenuation in 1/mm, by "diff-naf-plus" (the default), "tv", "sart", "fdk", or a field.
+
+    The fields are "naf", "intomo", "nerf", "neat" and "sax-nerf"; "diff-" before one adds DRPR. They are fitted for
+    `iterations`, for `seconds` in all, or for their authors' `published` budget. `variant` is for ablations.
 
     `size` is the voxels along the longest side and `voxel` their side in mm. `centre` and `extent` make a region of
     interest, in mm. `grid` takes the place of all four. `fast` leaves out all that uses withheld views, and refines
-    less. `rounds` and `weights` are for the first two methods.
+    less. `rounds` and `weights` are for the methods whose names begin with "diff-".
 
     The scan's unknowns are calibrated first. A geometry that then cannot explain the views raises `GeometryError`,
     unless `force` is set. A long job keeps its stages in the folder `checkpoints`, and the same call resumes from them.
@@ -65,9 +74,9 @@ def reconstruct(
     if grid is not None and any(part is not None for part in region):
         raise InputError("Give either a grid, or its size, voxel, centre and extent.")
     chosen = METHODS[name]
-    settings = Settings(
-        choose_device(device), iterations, rounds, Path(weights) if weights else None, seed, fast, progress
-    )
+    budget, refiner = Budget(seconds, observer), Path(weights) if weights else None
+    settings = Settings(choose_device(device), iterations, rounds, refiner, seed, fast, progress)
+    settings = replace(settings, published=published, variant=variant or Variant(), budget=budget)
     record = _record(name, chosen, settings, {"beam_hardening": beam_hardening, "force": force})
 
     def place(scan: Scan) -> tuple[Scan, Grid]:
@@ -92,13 +101,14 @@ def reconstruct(
         binned = without_surroundings(binned, working, settings)
 
     if checkpoints is not None and chosen.fits:
-        job = fingerprint(binned, settings.weights, name, working, settings.device.type, iterations, rounds, seed, fast)
+        job = fingerprint(binned, settings.weights, name, working, record["settings"])
         settings = replace(settings, keep=Checkpoints(Path(checkpoints), job, settings.device))
+    margin = np.subtract(working.shape, wanted.shape) // 2
+    budget.crop = itemgetter(tuple(map(slice, margin, margin + wanted.shape)))
     with torch.enable_grad():
         values = chosen.run(binned, working, settings)
-    margin = np.subtract(working.shape, wanted.shape) // 2
-    inner = tuple(map(slice, margin, margin + wanted.shape))
-    return Volume(values[inner].contiguous().cpu().numpy(), wanted, record | {"grid": vars(wanted)})
+    budget.show_volume("Done", lambda: values, finished=True)
+    return Volume(budget.crop(values).detach().contiguous().cpu().numpy(), wanted, record | {"grid": vars(wanted)})
 
 
 def _corrected(scan: Scan, beam_hardening: float | str | None, force: bool, settings: Settings) -> Scan:
@@ -115,7 +125,8 @@ def _corrected(scan: Scan, beam_hardening: float | str | None, force: bool, sett
 def _record(name: str, method: Method, settings: Settings, more: dict[str, Any]) -> dict[str, Any]:
     """It names no folder, since a volume may be passed on."""
     weights = method.shipped_weights and (settings.weights or method.shipped_weights)
-    choices = {key: getattr(settings, key) for key in ("fast", "iterations", "rounds", "seed")}
+    choices = {key: getattr(settings, key) for key in ("fast", "iterations", "rounds", "published", "seed")}
+    choices |= {"seconds": settings.budget.seconds, "variant": vars(settings.variant)}
     return {
         "diffnaf": version("diffnaf"),
         "method": name,

@@ -1,12 +1,15 @@
 """What a reconstruction method is given besides the scan and the grid."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
+from math import inf
 from pathlib import Path
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
+from diffnaf.budget import Budget
 from diffnaf.errors import InputError
 from diffnaf.progress import Progress, silent
 
@@ -21,6 +24,26 @@ def _keep_nothing(stage: str, make: Callable[[], Sequence[Tensor]]) -> Sequence[
 
 
 @dataclass(frozen=True)
+class Variant:
+    """Parts of the Diff-NAF loop to change, for an ablation.
+
+    With `labels` "none", each round only takes more steps. `pseudo_weight` is the paper's w2, and `smoothing` a factor
+    on the total variation in `naf`'s loss.
+    """
+
+    new_views: Literal["apgps", "midpoints", "random"] = "apgps"
+    labels: Literal["refined", "unrefined", "none"] = "refined"
+    pseudo_weight: float = 1.0
+    smoothing: float = 1.0
+
+    def __post_init__(self) -> None:
+        for part in fields(self):
+            value, choices = getattr(self, part.name), get_args(part.type)
+            if not (value in choices if choices else 0 <= value < inf):
+                raise InputError(f"{part.name} must be {' or '.join(choices) or '0 or more'}, not {value}.")
+
+
+@dataclass(frozen=True)
 class Settings:
     """`None` leaves a choice to the method."""
 
@@ -32,6 +55,9 @@ class Settings:
     fast: bool = False
     progress: Progress = silent
     keep: Keep = _keep_nothing
+    published: bool = False
+    variant: Variant = field(default_factory=Variant)
+    budget: Budget = field(default_factory=Budget)
 
     def __post_init__(self) -> None:
         for name, least in ("iterations", 1), ("rounds", 0), ("seed", 0):

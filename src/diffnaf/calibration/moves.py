@@ -12,24 +12,22 @@ from diffnaf.geometry import Floats, Geometry
 from diffnaf.orbit import fit_orbit
 
 
+_FADING = 0.9  # of an error along the beam in each round, since the views show little of it
+
+
 @dataclass(frozen=True)
 class Move:
     """`apply` takes a geometry and [view, parameter] amounts. Views in one of the `groups` have the same amounts.
 
-    One unit of each parameter shifts the object's shadow by about 1 mm at the object.
+    One unit of each parameter shifts the object's shadow by about 1 mm at the object. `restrain` keeps the
+    [group, parameter] amounts from wandering where the views hardly show them.
     """
 
     apply: Callable[[Geometry, Floats], Geometry]
     parameters: int
     groups: NDArray[np.intp]
     describe: Callable[[Floats], str]
-    hidden: Floats | None = None
-
-    def anchored(self, amounts: Floats) -> Floats:
-        """Without the `hidden` [group, parameter, n] patterns, which only shift or scale the object and would wander."""
-        if self.hidden is None:
-            return amounts
-        return amounts - self.hidden @ np.linalg.lstsq(self.hidden.reshape(amounts.size, -1), amounts.ravel())[0]
+    restrain: Callable[[Floats], Floats] = np.asarray
 
 
 def axis_move(geometry: Geometry, offset: bool, roll: bool) -> Move:
@@ -52,7 +50,7 @@ def axis_move(geometry: Geometry, offset: bool, roll: bool) -> Move:
 
 
 def source_move(geometry: Geometry) -> Move:
-    """Each source on its own: two ways across its beam, and along it."""
+    """Each source on its own: along its beam, and two ways across it."""
     centre, groups = field_of_view(geometry).centre, geometry.sources()
     rays = geometry.source - centre
     frames = np.linalg.svd(rays[:, None])[2]
@@ -69,10 +67,16 @@ def source_move(geometry: Geometry) -> Move:
     def apply(views: Geometry, amounts: Floats) -> Geometry:
         return views.with_sources_moved(mm * (amounts[:, None] @ frames)[:, 0])
 
+    # The patterns that only shift the object, or scale it.
     own = frames[np.unique(groups, return_index=True)[1]]
-    return Move(
-        apply, 3, groups, describe, np.concatenate([own, np.broadcast_to(np.eye(3)[:, :1], (len(own), 3, 1))], 2)
-    )
+    hidden = np.concatenate([own, np.broadcast_to(np.eye(3)[:, :1], (len(own), 3, 1))], 2)
+
+    def restrain(amounts: Floats) -> Floats:
+        usual = amounts[:, 1:].std()
+        amounts = np.column_stack([(_FADING * amounts[:, 0]).clip(-usual, usual), amounts[:, 1:]])
+        return amounts - hidden @ np.linalg.lstsq(hidden.reshape(-1, 4), amounts.ravel())[0]
+
+    return Move(apply, 3, groups, describe, restrain)
 
 
 def reversed_rotation(geometry: Geometry) -> Geometry:

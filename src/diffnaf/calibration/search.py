@@ -36,11 +36,11 @@ def search(fit: RoughFit, nominal: Geometry, move: Move, amounts: Floats, rounds
         curvature, gradient = products[..., :-1], products[..., -1:]
         # It holds back what the views hardly show, such as a source's distance.
         damping = _DAMPING * np.trace(curvature.mean(0)) / move.parameters + 1e-30
-        if move.hidden is not None:  # with so many parameters, each is also drawn to 0
-            gradient += damping * amounts[..., None]
-        step = move.anchored(-np.linalg.solve(curvature + damping * np.eye(move.parameters), gradient)[..., 0])
-        velocity = move.anchored(_STRETCH * step + _MOMENTUM * velocity * (velocity * step > 0))
-        amounts = amounts + velocity.clip(-_LONGEST_STEP_IN_VOXELS * voxel, _LONGEST_STEP_IN_VOXELS * voxel)
+        step = -np.linalg.solve(curvature + damping * np.eye(move.parameters), gradient)[..., 0]
+        velocity = _STRETCH * step + _MOMENTUM * velocity * (velocity * step > 0)
+        longest = _LONGEST_STEP_IN_VOXELS * voxel
+        velocity = move.restrain(amounts + velocity.clip(-longest, longest)) - amounts
+        amounts = amounts + velocity
         if np.abs(velocity).max() < _SETTLED_IN_VOXELS * voxel:
             break
     return amounts

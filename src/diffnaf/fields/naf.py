@@ -7,38 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu_, softplus
+from torch.nn.functional import leaky_relu_
+
+from diffnaf.fields.field import attenuation
+from diffnaf.fields.hashing import FEATURES, HashLevel
 
 _LEVELS = 8
-_FEATURES = 2
-_TABLE_SIZE = 2**19
-_HASH_MULTIPLIERS = (1, 19349663, 83492791)
 _COARSEST_CELLS = 8
 _HIDDEN_WIDTHS = (16, 16)
 _POINTS_PER_CPU_BATCH = 32768  # keeps the activations in cache
-
-
-class HashLevel(nn.Module):
-    """Features on a lattice, looked up by a hash of the position where the lattice outgrows the table."""
-
-    slots: Tensor | None
-
-    def __init__(self, lattice: tuple[int, ...]) -> None:
-        super().__init__()
-        self.lattice = lattice
-        self.table = nn.Parameter(torch.empty(_FEATURES, min(prod(lattice), _TABLE_SIZE)).uniform_(-1e-4, 1e-4))
-        x, y, z = (torch.arange(n) * multiplier for n, multiplier in zip(lattice, _HASH_MULTIPLIERS, strict=True))
-        hashed = prod(lattice) > _TABLE_SIZE
-        self.register_buffer("slots", ((x[:, None, None] ^ y[:, None] ^ z) % _TABLE_SIZE).flatten() if hashed else None)
-
-    def forward(self, shape: tuple[int, ...]) -> Tensor:
-        """[features, voxels]. On a regular grid, trilinear interpolation is three small matrix products."""
-        nodes = self.table if self.slots is None else self.table.gather(1, self.slots.expand(_FEATURES, -1))
-        if shape == self.lattice:
-            return nodes
-        x, y, z = (_interpolation(n, m, nodes.device) for n, m in zip(self.lattice, shape, strict=True))
-        planes = (x @ nodes.view(_FEATURES, self.lattice[0], -1)).unflatten(2, self.lattice[1:])
-        return (y @ planes @ z.T).flatten(1)
 
 
 class Naf(nn.Module):
@@ -50,7 +27,7 @@ class Naf(nn.Module):
         self.levels = nn.ModuleList(
             HashLevel(tuple(max(round(n * density), 1) for n in shape)) for density in self.cells_per_voxel
         )
-        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise((_LEVELS * _FEATURES, *_HIDDEN_WIDTHS, 1)))
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise((_LEVELS * FEATURES, *_HIDDEN_WIDTHS, 1)))
         self.shape = shape
 
     def forward(self, shape: tuple[int, ...]) -> Tensor:
@@ -71,12 +48,4 @@ class Naf(nn.Module):
             features = torch.addmm(layer.bias[:, None], layer.weight[:, : len(features)], features)
             if layer is not self.layers[-1]:
                 leaky_relu_(features)
-        # Adam's steps are bounded, so without the square a metal bead could not reach its value in time.
-        positive = softplus(features[0] - 1)
-        return positive * (1 + positive)
-
-
-def _interpolation(nodes: int, samples: int, device: torch.device) -> Tensor:
-    """[samples, nodes]: linear interpolation between two evenly spaced sets of cell centres."""
-    position = ((torch.arange(samples, device=device) + 0.5) * (nodes / samples) - 0.5).clamp(0, nodes - 1)
-    return (1 - (position[:, None] - torch.arange(nodes, device=device)).abs()).clamp(min=0)
+        return attenuation(features[0])

@@ -48,7 +48,9 @@ class Gap:
 class ViewPlanner:
     """The gaps between known views. New views have the scan's panel, with one pixel for each voxel."""
 
-    def __init__(self, geometry: Geometry, grid: Grid) -> None:
+    def __init__(self, geometry: Geometry, grid: Grid, rule: str = "apgps", seed: int = 0) -> None:
+        """The `rule` for a view's place in its gap may also be "midpoints" or "random"."""
+        self._rule, self._random = rule, np.random.default_rng(seed)
         pixels = np.ceil(geometry.detector_shape / pixels_per_voxel(geometry, grid).clip(min=1) - 1e-6)
         geometry = geometry.resampled((int(pixels[0]), int(pixels[1])))
         self._grid, self._detector_shape = grid, geometry.detector_shape
@@ -65,9 +67,14 @@ class ViewPlanner:
         gaps = [gap for gap in self.gaps[:_MOST_VIEWS_PER_ROUND] if gap.angle > narrowest]
         if not gaps:
             return None
-        fractions = [self._least_familiar(gap, volume) for gap in gaps]
+        fractions = [self._place(gap, volume) for gap in gaps]
         self.gaps[: len(gaps)] = [half for gap, at in zip(gaps, fractions, strict=True) for half in gap.split(at)]
         return self.geometry(gaps, fractions)
+
+    def _place(self, gap: Gap, volume: Tensor) -> float:
+        if self._rule == "apgps":
+            return self._least_familiar(gap, volume)
+        return 0.5 if self._rule == "midpoints" else self._random.uniform(0.02, 0.98)
 
     def _least_familiar(self, gap: Gap, volume: Tensor) -> float:
         """The candidate whose image gradient is least like that at the gap's two ends."""

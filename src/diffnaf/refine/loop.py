@@ -1,11 +1,10 @@
-"""The Diff-NAF loop of Fang et al. (arXiv 2511.14310): fit, refine new views, refit."""
+"""The Diff-NAF loop of Fang et al. (arXiv 2511.14310), on any field: fit, refine new views, refit."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from diffnaf.data_term import DataTerm
-from diffnaf.fields.fit import FieldFit
+from diffnaf.fields.fit import MakeFit
 from diffnaf.geometry import Geometry
 from diffnaf.grid import Grid
 from diffnaf.projector import Projector
@@ -15,24 +14,25 @@ from diffnaf.scan import Scan
 from diffnaf.settings import Settings
 
 DEFAULT_ROUNDS = 3
-PSEUDO_LABEL_WEIGHT = 1.0
+_FIRST_FITS_PORTION = 0.4  # of a budget of seconds
 
 
-def diff_naf(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
-    """A neural attenuation field fitted to the measured views and to refined views between them."""
+def fitted_with_drpr(make_fit: MakeFit, scan: Scan, grid: Grid, settings: Settings) -> Tensor:
+    """A field fitted to the measured views and to refined views between them."""
     refiner, generator = load_refiner(settings.weights, settings.device), torch.Generator().manual_seed(settings.seed)
-    fit, planner = FieldFit(scan, grid, settings), ViewPlanner(scan.geometry, grid)
-    rounds = DEFAULT_ROUNDS if settings.rounds is None else settings.rounds
-    vectors, labels, pseudo = [], [], []
+    rounds, variant = DEFAULT_ROUNDS if settings.rounds is None else settings.rounds, settings.variant
+    fit, planner = make_fit(scan, grid, settings), ViewPlanner(scan.geometry, grid, variant.new_views, settings.seed)
+    fit.begin(_FIRST_FITS_PORTION if rounds else 1)
+    vectors, labels, pseudo = [], [], None
     for number in range(1, rounds + 1):
         stage, volume = f"Round {number} of {rounds}", fit.volume()
-        if (chosen := planner.choose(volume)) is not None:
-            rendered = Projector(chosen, grid)(volume)
-            labels.append(
-                refine_views(refiner, rendered, generator, settings.progress, f"{stage}: refining views").cpu()
-            )
+        if variant.labels != "none" and (chosen := planner.choose(volume)) is not None:
+            rendered = refined = Projector(chosen, grid)(volume)
+            if variant.labels == "refined":
+                refined = refine_views(refiner, rendered, generator, settings.progress, f"{stage}: refining views")
+                settings.budget.show_views(chosen, rendered, refined)
+            labels.append(refined.cpu())
             vectors.append(chosen.vectors)
-            labelled = Scan(Geometry(np.concatenate(vectors), chosen.detector_shape), torch.cat(labels).numpy())
-            pseudo = [(PSEUDO_LABEL_WEIGHT, DataTerm(labelled, grid, settings.device))]
-        fit.refit(f"{stage}: fitting", pseudo)
+            pseudo = Scan(Geometry(np.concatenate(vectors), chosen.detector_shape), torch.cat(labels).numpy())
+        fit.refit(f"{stage}: fitting", pseudo, 1 / (rounds - number + 1))
     return fit.volume()

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool3d, interpolate
 
-from diffnaf.fields.fit import FieldFit
+from diffnaf.fields.fit import fitted
+from diffnaf.fields.grid_fit import GridFit
 from diffnaf.fitted_layouts import orbit_around
 from diffnaf.grid import Grid
 from diffnaf.projector import Projector
@@ -29,12 +30,12 @@ def make_pairs(subject: Volume, size: int, random: np.random.Generator, settings
     grid = Grid((across, across, min(_SLAB_VOXELS, across)))
     fine = random_slab(subject, grid, random).to(settings.device)
     scan = _random_scan(fine, grid, random)
-    fitted = FieldFit(scan, grid, settings).volume()
+    volume = fitted(GridFit, scan, grid, settings)
 
     planner = ViewPlanner(scan.geometry, grid)
     gaps = [planner.gaps[index] for index in np.resize(random.permutation(len(planner.gaps)), _PAIRS_PER_SCAN)]
     projector = Projector(planner.geometry(gaps, random.uniform(0.15, 0.85, _PAIRS_PER_SCAN)), grid)
-    return _pairs(projector(fitted), projector(avg_pool3d(fine[None], 2)[0]))
+    return _pairs(projector(volume), projector(avg_pool3d(fine[None], 2)[0]))
 
 
 def measured_pairs(dense: DenseScan, random: np.random.Generator, settings: Settings) -> Tensor:
@@ -42,7 +43,7 @@ def measured_pairs(dense: DenseScan, random: np.random.Generator, settings: Sett
     scan, rest, truth = dense.sparse_slab(_SLAB_VOXELS, random)
     grid = Grid(truth.shape)
     rest = match_to_grid(rest[np.resize(random.permutation(len(rest)), _PAIRS_PER_SCAN)], grid)
-    rendered = Projector(rest.geometry, grid)(FieldFit(scan, grid, settings).volume())
+    rendered = Projector(rest.geometry, grid)(fitted(GridFit, scan, grid, settings))
     usable = torch.from_numpy(rest.weights > 0).to(rendered.device)
     pairs = torch.stack([rendered, torch.where(usable, rendered.new_tensor(rest.line_integrals), rendered)])
     # As APGPS renders them: one pixel for each voxel, and here only the rows that see the slab.
