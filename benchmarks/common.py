@@ -31,7 +31,7 @@ def subject(name: str, size: int) -> diffnaf.Volume:
     if seed:
         volume = PHANTOMS[kind](size, PHANTOM_SEED + int(seed))
         return diffnaf.Volume(ndimage.gaussian_filter(volume.values, 0.7), volume.grid)
-    volume = diffnaf.as_attenuation(diffnaf.load_volume(SHARED / "volumes" / "train" / f"{name}.nii.gz"), quiet=True)
+    volume = diffnaf.as_attenuation(diffnaf.load_volume(SHARED / "volumes" / "train" / f"{name}.nii.gz"))
     shape = 2 * np.array(volume.grid.with_size(size // 2).shape)
     values = ndimage.zoom(volume.values, shape / volume.grid.shape, order=1, mode="nearest", grid_mode=True)
     return diffnaf.Volume(values, diffnaf.Grid(shape, volume.grid.extent.max() / size))

@@ -1,12 +1,15 @@
 import re
 from pathlib import Path
 
+import exact
 import numpy as np
 import pytest
 import tifffile
 
-from diffnaf import load_scan
+from diffnaf import load_scan, reconstruct
 from diffnaf.io.tables import read_vectors
+from diffnaf.methods import METHODS
+from diffnaf.study.plan import read_plan
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -33,3 +36,18 @@ def test_the_scan_toml_examples_read(tmp_path):
         geometry = load_scan(tmp_path / "scan").geometry
         assert (len(geometry), geometry.panels().max() + 1) == (24, panels)
         assert geometry.detector_distance == pytest.approx(450)
+
+
+def test_the_users_field_and_method_work(monkeypatch, sparse_scan):
+    for name in "voxels", "diff-voxels", "landweber":  # so that they are removed afterwards
+        monkeypatch.setitem(METHODS, name, None)
+        del METHODS[name]
+    exec(re.search(r"```python\n(.*?)```", (DOCS / "studies.md").read_text("utf-8"), re.DOTALL)[1], {})
+    for name, steps in ("diff-voxels", 400), ("landweber", None):
+        exact.assert_right(reconstruct(sparse_scan, name, size=24, iterations=steps, rounds=1), 0.1)
+
+
+def test_the_study_example_reads(tmp_path):
+    example = re.search(r"```toml\n(.*?)```", (DOCS / "studies.md").read_text("utf-8"), re.DOTALL)[1]
+    (tmp_path / "study.toml").write_text(example)
+    assert len(list(read_plan(tmp_path / "study.toml").runs())) == 18

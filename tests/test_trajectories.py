@@ -15,7 +15,6 @@ from diffnaf import (
     source_arrays,
     source_ring,
 )
-from diffnaf.methods import METHODS
 
 DISTANCES = 'unit = "mm"\nsource_to_axis = 120\nsource_to_detector = 200\npixel = 2.8\nimages = "views.npy"\n'
 SIZES = {"source_to_axis": 120, "source_to_detector": 200, "pixel": 2.8}
@@ -128,9 +127,11 @@ def test_flats_that_match_neither_sources_nor_panels_are_refused():
         prepare_scan(ARRAYS, exact.counts(ARRAYS), flat=np.ones((5, 34, 54)))
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("fdk", "diff-naf-plus")])
+@pytest.mark.parametrize("method", ["sart", "tv", "naf", "diff-naf", "diff-neat"])
 def test_other_methods_on_a_staggered_ring(method):
-    exact.assert_right(reconstruct(exact.scan(RING), method, iterations=30 if "naf" in method else None))
+    exact.assert_right(
+        reconstruct(exact.scan(RING), method, iterations={"naf": 30, "diff-naf": 30, "diff-neat": 300}.get(method))
+    )
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

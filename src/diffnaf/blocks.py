@@ -1,5 +1,6 @@
 """Small statistics of images, whose last two axes are rows and columns."""
 
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
@@ -16,6 +17,11 @@ def block_means(images: np.ndarray, sides: tuple[int, int]) -> np.ndarray:
     whole = images[..., : rows * sides[0], : columns * sides[1]]
     bands = whole.reshape(*images.shape[:-2], rows, sides[0], -1).sum(-2, dtype=np.float32)
     return reduce(np.add, (bands[..., start :: sides[1]] for start in range(sides[1]))) / (sides[0] * sides[1])
+
+
+def volume_means(values: np.ndarray, sides: Sequence[int] | np.ndarray) -> np.ndarray:
+    """The same for blocks of [x, y, z] voxels."""
+    return block_means(block_means(values, (sides[1], sides[2])).T, (1, sides[0])).T
 
 
 def roughness(images: np.ndarray) -> np.ndarray:

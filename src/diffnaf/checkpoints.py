@@ -25,11 +25,13 @@ _SECONDS_BEFORE_SAVING = 30.0  # a shorter job is quicker to repeat
 
 def fingerprint(scan: Scan, weights: Path | None, *choices: object) -> str:
     """A hash of all that a result depends on: the scan, the weights, the other choices and this very program."""
-    digest = hashlib.sha256(
-        repr(
-            (_program(), weights and file_hash(weights), scan.geometry.shape, scan.grid, sorted(scan.unknowns), choices)
-        ).encode()
-    )
+    return hashlib.sha256(
+        repr((_program(), weights and file_hash(weights), scan_hash(scan), choices)).encode()
+    ).hexdigest()
+
+
+def scan_hash(scan: Scan) -> str:
+    digest = hashlib.sha256(repr((scan.geometry.shape, scan.grid, sorted(scan.unknowns))).encode())
     for array in scan.geometry.vectors, scan.line_integrals, scan.weights:
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

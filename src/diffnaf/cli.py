@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import sys
 from contextlib import suppress
@@ -79,6 +80,9 @@ def reconstruct(
     beam_hardening: Annotated[
         str | None, Option(help="C, to correct each line integral p to p + C p^2; or auto, for one material.")
     ] = None,
+    report: Annotated[
+        str | None, Option(help="An HTML page to write, which shows whether to trust the volume.")
+    ] = None,
     water: Annotated[float | None, Option(help="Water's attenuation in 1/mm, to write Hounsfield units.")] = None,
     device: Device = None,
     seed: Seed = 0,
@@ -95,7 +99,7 @@ def reconstruct(
         options["beam_hardening"] = float(options["beam_hardening"])
     unknowns: Any = None if calibrate is None else tuple({*calibrate.lower().replace(",", " ").split()} - {"none"})
     with joined(), reporting() as progress:
-        reconstruct_files(scans, output, Job(options, views, values, unknowns, water), progress)
+        reconstruct_files(scans, output, Job(options, views, values, unknowns, water, report), progress)
 
 
 @app.command()
@@ -200,8 +204,40 @@ def train(
 
 
 @app.command()
+def study(
+    file: Annotated[Path, Argument(help="The study's TOML file.")],
+    output: Annotated[Path, Option("--output", "-o", help="The folder for its runs, tables and figures.")],
+    device: Device = None,
+) -> None:
+    """Compare methods over subjects, view counts and seeds. The same command resumes a study that was stopped."""
+    from diffnaf.ranks import joined
+
+    with joined(), reporting() as progress:
+        diffnaf.run_study(file, output, device=device, progress=progress)
+    print(f"Wrote {output / 'table.md'}")
+
+
+@app.command()
+def evaluate(
+    volume: Annotated[Path, Argument(help="The volume to score.")],
+    reference: Annotated[Path, Argument(help="The truth, on the same grid.")],
+    data_range: Annotated[float | None, Option(help="For PSNR and SSIM. Default: the reference's range.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Score a volume against a reference: PSNR in dB, SSIM and RMS error."""
+    found, true = diffnaf.load_volume(volume), diffnaf.load_volume(reference)
+    scores = vars(diffnaf.evaluate(found.values, true.values, data_range))
+    if not found.grid.may_be(true.grid):
+        raise InputError(f"The volume has {found.grid} about {found.grid.centre}, unlike its reference. Give one grid.")
+    finite = {name: None if score == math.inf else score for name, score in scores.items()}
+    print(json.dumps(finite) if as_json else "\n".join(listing(scores)))
+
+
+@app.command()
 def demo(
-    output: Annotated[Path, Option("--output", "-o", help="The PNG picture to write.")] = Path("diffnaf-demo.png"),
+    output: Annotated[
+        Path, Option("--output", "-o", help="The PNG picture to write. A page with the volumes goes beside it.")
+    ] = Path("diffnaf-demo.png"),
     views: Annotated[int, Option(help="Number of views.")] = 20,
     size: Annotated[int, Option(min=16, max=256, help="Voxels along a side.")] = 64,
     device: Device = None,
@@ -212,8 +248,8 @@ def demo(
     with reporting() as progress:
         scores = run_demo(output, size, views, device, progress)
     for method, psnr in scores.items():
-        print(f"{method:10}{psnr:6.2f} dB PSNR")
-    print(f"Wrote {output}")
+        print(f"{method:14}{psnr:6.2f} dB PSNR")
+    print(f"Wrote {output} and {output.with_suffix('.html')}")
 
 
 def main() -> None:

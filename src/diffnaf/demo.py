@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from diffnaf.errors import InputError
+from diffnaf.evaluation import psnr
 from diffnaf.io.files import check_writable, replacing
 from diffnaf.methods import DEFAULT_METHOD
 from diffnaf.phantoms import head
 from diffnaf.progress import Progress
 from diffnaf.reconstruction import reconstruct
+from diffnaf.report.page import layer, viewer, write_page
 from diffnaf.simulation import simulate
 
 _FINER = 2  # the scan comes from a finer grid than any method works on
@@ -18,7 +21,9 @@ _TILE, _CAPTION = 256, 28
 
 
 def run_demo(picture: Path, size: int, views: int, device: str | None, progress: Progress) -> dict[str, float]:
-    """Each method's PSNR in dB, with the phantom's largest value as the peak. Saves slices as a PNG picture."""
+    """Each method's PSNR in dB, with the phantom's largest value as the peak. Saves a PNG picture, and a page."""
+    if picture.suffix.lower() != ".png":
+        raise InputError(f"End the name of {picture} in .png.")
     check_writable(picture)
     phantom = head(_FINER * size)
     scan, grid = simulate(phantom, views=views, arc=180, device=device), phantom.grid.with_size(size)
@@ -26,10 +31,21 @@ def run_demo(picture: Path, size: int, views: int, device: str | None, progress:
     scores, volumes = {}, {"Phantom": truth}
     for method in ("fdk", "sart", DEFAULT_METHOD):
         values = reconstruct(scan, method, grid=grid, device=device, progress=progress).values.clip(min=0)
-        scores[method] = float(10 * np.log10(truth.max() ** 2 / np.mean((values - truth) ** 2)))
+        scores[method] = psnr(values, truth, truth.max())
         volumes[f"{method}  {scores[method]:.1f} dB"] = values
+    white = 0.85 * truth.max()
     with replacing(picture) as draft:
-        _slices(volumes, white=0.85 * truth.max()).save(draft, "PNG")
+        _slices(volumes, white).save(draft, "PNG")
+    write_page(
+        "comparison.html",
+        picture.with_suffix(".html"),
+        title=f"A head phantom from {views} views",
+        remarks=["The scan is simulated over half a turn. PSNR uses the phantom's largest value."],
+        warning=None,
+        tables=[[["Method", "PSNR, dB"], *([method, f"{score:.2f}"] for method, score in scores.items())]],
+        viewer=viewer({name: layer(values, (0, white)) for name, values in volumes.items()}, grid),
+        figures={},
+    )
     return scores
 
 

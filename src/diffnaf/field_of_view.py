@@ -76,6 +76,13 @@ def field_of_view(geometry: Geometry) -> Grid:
     return box.with_shape((1, 1, 1))
 
 
+def view_shares(geometry: Geometry, grid: Grid) -> np.ndarray:
+    """[x, y, z]: the share of the views that see each voxel."""
+    geometry, points = geometry[_sampled(len(geometry))], _points(grid).reshape(grid.shape[0], -1, 3)
+    counts = np.stack([_sees(geometry, layer, np.array(grid.centre)).sum(0) for layer in points])
+    return counts.reshape(grid.shape) / len(geometry)
+
+
 def check_placement(geometry: Geometry, grid: Grid) -> None:
     """Refuse a grid that no real scanner with this geometry could have imaged."""
     geometry, centre = geometry[_sampled(len(geometry))], np.array(grid.centre)
@@ -120,7 +127,7 @@ def _sampled(views: int) -> slice:
 
 
 def _points(grid: Grid) -> Floats:
-    return np.stack(np.meshgrid(*grid.axes()), -1).reshape(-1, 3)
+    return np.stack(np.meshgrid(*grid.axes(), indexing="ij"), -1).reshape(-1, 3)
 
 
 def _meeting_point(geometry: Geometry) -> tuple[Floats, Floats]:

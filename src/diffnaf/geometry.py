@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from diffnaf.arrays import as_array
 from diffnaf.errors import InputError
 
 Floats = NDArray[np.float64]
@@ -24,7 +25,7 @@ class Geometry:
     detector_shape: tuple[int, int]
 
     def __init__(self, vectors: ArrayLike, detector_shape: tuple[int, int]) -> None:
-        table = np.array(vectors, float)
+        table = as_array(vectors, float).copy()
         if table.shape[1:] not in ((12,), (4, 3)) or not len(table):
             raise InputError(f"A geometry needs 12 numbers for each view, not an array of shape {table.shape}.")
         rows, columns = detector_shape
@@ -67,7 +68,7 @@ class Geometry:
                 f"Distances must be above 0 mm, not {source_to_axis} to the axis, {source_to_detector} to the "
                 f"detector and {pixel} between pixels."
             )
-        turn = np.asarray(angles, float)
+        turn = as_array(angles, float)
         cos, sin, zero = np.cos(turn), np.sin(turn), np.zeros_like(turn)
         outward, across = np.stack([cos, sin, zero], -1), np.stack([-sin, cos, zero], -1)
         down = np.stack([zero, zero, zero - 1], -1)
@@ -180,11 +181,12 @@ class Geometry:
     def with_panels_moved(self, by: Floats) -> Self:
         return self.shifted(by).with_sources_moved(-by)
 
-    def rolled(self, degrees: float) -> Self:
-        """Each panel turned about its middle, so that what it shows leans anticlockwise."""
+    def rolled(self, degrees: ArrayLike) -> Self:
+        """Each panel turned about its middle, so that what it shows leans anticlockwise; alike, or each its own way."""
         cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+        turns = np.moveaxis(np.array([[cos, -sin], [sin, cos]]), (0, 1), (-2, -1))
         vectors = self.vectors.copy()
-        vectors[:, [3, 2]] = np.array([[cos, -sin], [sin, cos]]) @ self.unit_steps * self.pitch[..., None]
+        vectors[:, [3, 2]] = turns @ self.unit_steps * self.pitch[..., None]
         return type(self)(vectors, self.detector_shape)
 
     def transposed(self) -> Self:

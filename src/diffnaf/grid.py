@@ -55,6 +55,11 @@ class Grid:
         affine[:3, 3] = self.corner + np.divide(self.voxel, 2)
         return affine
 
+    def may_be(self, other: Self) -> bool:
+        """Whether the two agree to a tenth of a voxel, or either is what a file with no grid of its own is given."""
+        unstated = Grid(self.shape) in (self, other)
+        return unstated or bool(np.abs(self.corners() - other.corners()).max() < 0.1 * min(self.voxel))
+
     def corners(self) -> NDArray[np.float64]:
         """[8, 3]"""
         return self.corner + self.extent * np.indices((2, 2, 2)).reshape(3, -1).T

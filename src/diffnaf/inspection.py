@@ -12,7 +12,9 @@ import numpy as np
 from diffnaf.errors import InputError
 from diffnaf.field_of_view import choose_grid
 from diffnaf.io.description import Description
+from diffnaf.io.files import replacing
 from diffnaf.io.scans import Source, describe, open_scan
+from diffnaf.layout_picture import layout_picture
 from diffnaf.layouts import geometry_facts
 from diffnaf.preparation.radiographs import Values
 from diffnaf.resolution import binning_for
@@ -38,10 +40,9 @@ def inspect(
     except InputError as error:
         geometry, facts["problem"] = None, str(error)
     if picture is not None:
-        from diffnaf.layout_picture import draw_layout
-
         geometry = geometry or _without_images(description, facts)
-        draw_layout(geometry, choose_grid(geometry, description.grid), Path(picture))
+        with replacing(Path(picture)) as draft:
+            layout_picture(geometry, choose_grid(geometry, description.grid)).save(draft, "PNG")
     if facts["pixel_mm"] is not None and math.isclose(*facts["pixel_mm"], rel_tol=1e-5):
         facts["pixel_mm"] = facts["pixel_mm"][0]
     return json.loads(json.dumps(facts, default=lambda value: value.tolist()))
@@ -49,7 +50,7 @@ def inspect(
 
 def _of_the_images(source: Source) -> dict[str, Any]:
     grid, detector = choose_grid(source.geometry, source.description.grid), source.radiographs
-    scan = source.read(min(source.distinct_views(), _VIEWS_PREPARED), binning_for(source.geometry, grid), quiet=True)
+    scan = source.read(min(source.distinct_views(), _VIEWS_PREPARED), binning_for(source.geometry, grid))
     stacks = {"images": detector.images, "flats": detector.flats, "darks": detector.darks, "masks": detector.masks}
     return {name: 0 if stack is None else len(stack) for name, stack in stacks.items()} | {
         "distinct_views": source.distinct_views(),

@@ -39,6 +39,10 @@ class Job:
     values: Values | None = None
     unknowns: tuple[Unknown, ...] | None = None
     water: float | None = None
+    report: str | None = None
+
+    def named(self, name: str) -> "Job":
+        return replace(self, report=self.report and self.report.replace(_NAME, name))
 
     def read(self, path: Path) -> Scan:
         """Binned no more than the grid and the calibration allow."""
@@ -57,18 +61,20 @@ def reconstruct_files(scans: Sequence[Path], output: str, job: Job, progress: Pr
     """With {name} in `output` it is a batch."""
     if job.water is not None:
         check_water(job.water)
+    if _NAME in output and _NAME not in (job.report or _NAME):
+        raise InputError(f"Each scan needs a report of its own. Put {_NAME} in --report too.")
     if _NAME not in output:
         if len(scans) > 1:
             raise InputError(f"Several scans need several outputs. Put {_NAME} in --output, as in out/{_NAME}.nii.gz.")
         check_volume_path(Path(output))
         for number in own_share(1):
-            _make(job.read(scans[number]), Path(output), job, progress)
+            _make(job.read(scans[number]), Path(output), job.named(_name(scans[number])), progress)
         return
     outputs, failed = _outputs(scans, output), []
     for number in own_share(len(scans)):
         log.info("Scan %d of %d: %s", number + 1, len(scans), scans[number])
         try:
-            _make_unless_finished(job.read(scans[number]), outputs[number], job, progress)
+            _make_unless_finished(job.read(scans[number]), outputs[number], job.named(_name(scans[number])), progress)
         except Exception as error:  # whatever is wrong with one scan, the rest are still wanted
             log.info("Failed: %s", OUT_OF_MEMORY if isinstance(error, MemoryError) else error)
             failed.append(number)
@@ -79,8 +85,13 @@ def reconstruct_files(scans: Sequence[Path], output: str, job: Job, progress: Pr
         )
 
 
+def _name(scan: Path) -> str:
+    path = Path(os.path.abspath(scan))  # noqa: PTH100 (a link keeps its name)
+    return path.name if path.is_dir() else path.stem
+
+
 def _outputs(scans: Sequence[Path], pattern: str) -> list[Path]:
-    names = [path.name if path.is_dir() else path.stem for path in (Path(os.path.abspath(scan)) for scan in scans)]  # noqa: PTH100 (a link keeps its name)
+    names = list(map(_name, scans))
     first: dict[str, int] = {}
     for number, name in enumerate(names):
         if (twin := first.setdefault(name.casefold(), number)) != number:
@@ -98,6 +109,7 @@ def _make_unless_finished(scan: Scan, output: Path, job: Job, progress: Progress
 
     def receipt() -> dict[str, Any]:
         files = files_in(output) if output.is_dir() else [output]
+        files += [Path(job.report)] if job.report else []
         return {"format_version": _RECEIPT_VERSION, "job": made_from, "volume": " ".join(map(file_hash, files))}
 
     with suppress(OSError, ValueError, InputError):
@@ -111,7 +123,7 @@ def _make_unless_finished(scan: Scan, output: Path, job: Job, progress: Progress
 
 def _make(scan: Scan, output: Path, job: Job, progress: Progress) -> None:
     work = output.with_name(output.name + WORK_SUFFIX)
-    volume = reconstruct(scan, checkpoints=work, progress=progress, **job.options)
+    volume = reconstruct(scan, report=job.report, checkpoints=work, progress=progress, **job.options)
     save_volume(volume if job.water is None else volume.in_hounsfield_units(job.water), output)
     discard(work)
     log.info("Wrote %s", output)

@@ -1,13 +1,10 @@
 """A drawing of a scanner's sources and panels, and of the volume."""
 
-from pathlib import Path
-
 import numpy as np
 from PIL import Image, ImageDraw
 
 from diffnaf.geometry import Geometry
 from diffnaf.grid import Grid
-from diffnaf.io.files import replacing
 
 _SIDE, _BORDER, _FOOT = 520, 44, 40
 _MOST_VIEWS_DRAWN = 90
@@ -15,7 +12,7 @@ _SOURCE, _PANEL, _VOLUME, _FIRST = "#d55e00", "#0072b2", "#009e73", "#000000"
 _SIGHTS = {"From +z: x right, y up": (0, 1), "From -y: x right, z up": (0, 2), "From +x: y right, z up": (1, 2)}
 
 
-def draw_layout(geometry: Geometry, grid: Grid, path: Path) -> None:
+def layout_picture(geometry: Geometry, grid: Grid) -> Image.Image:
     """Along each axis, at one scale. The first view has its rays, and a mark on its first pixel."""
     drawn = geometry[:: -(-len(geometry) // _MOST_VIEWS_DRAWN)]
     rows, columns = geometry.detector_shape
@@ -49,5 +46,4 @@ def draw_layout(geometry: Geometry, grid: Grid, path: Path) -> None:
     key |= {"Volume": _VOLUME, "Pixel [0, 0] of the first view": _FIRST}
     for number, (label, colour) in enumerate(key.items()):
         pen.text((_BORDER + number * _SIDE // 2, _SIDE + 8), label, colour, font_size=18)
-    with replacing(path) as draft:
-        sheet.save(draft, "PNG")
+    return sheet

@@ -15,13 +15,14 @@ from diffnaf.classical.sart import sart
 from diffnaf.classical.tv import tv
 from diffnaf.devices import free_memory
 from diffnaf.errors import InputError
-from diffnaf.fields.fit import MakeFit, fitted
 from diffnaf.fields.field import Field
+from diffnaf.fields.fit import MakeFit, fitted
 from diffnaf.fields.frequency import Intomo, Nerf
 from diffnaf.fields.grid_fit import GridFit
 from diffnaf.fields.neat import Neat
 from diffnaf.fields.ray_fit import RayFit
 from diffnaf.fields.sax_nerf import SaxNerf
+from diffnaf.geometry import Geometry
 from diffnaf.grid import Grid
 from diffnaf.memory import require_memory
 from diffnaf.refine import drpr, volume_refiner
@@ -44,18 +45,18 @@ class Method:
     bytes_per_tile_voxel: int = 0
     shipped_weights: Path | None = None
 
-    def require_room(self, scan: Scan, grid: Grid, working: Grid, device: torch.device) -> None:
+    def require_room(self, views: Geometry, grid: Grid, working: Grid, device: torch.device) -> None:
         available = free_memory(device)
         # A coarser grid may also bin the views, but a size that fits without that is certain to.
-        smaller = (share for share in 0.95 ** np.arange(400) if self._bytes_needed(scan, working, share) < available)
+        smaller = (share for share in 0.95 ** np.arange(400) if self._bytes_needed(views, working, share) < available)
         cure = f"Use --size {max(int(max(grid.shape) * next(smaller, 0)), 1)} or less, or fewer --views."
-        require_memory(self._bytes_needed(scan, working, 1.0), f"A volume of {grid}", cure, available)
+        require_memory(self._bytes_needed(views, working, 1.0), f"A volume of {grid}", cure, available)
 
-    def _bytes_needed(self, scan: Scan, grid: Grid, share: float) -> float:
+    def _bytes_needed(self, views: Geometry, grid: Grid, share: float) -> float:
         """On a grid with this share of the voxels along each side."""
         voxels = grid.count * share**3
         # A view's intermediate image has about four cells for each voxel of a slice.
-        for_views = len(scan) * (_BYTES_PER_PIXEL * prod(scan.geometry.detector_shape) + 16 * voxels ** (2 / 3))
+        for_views = len(views) * (_BYTES_PER_PIXEL * prod(views.detector_shape) + 16 * voxels ** (2 / 3))
         return self.bytes_per_voxel * voxels + self.bytes_per_tile_voxel * min(voxels, LARGEST_TILE) + for_views
 
 

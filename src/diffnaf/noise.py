@@ -5,8 +5,9 @@ import torch
 
 from diffnaf.blocks import deviation, in_shadow, roughness
 from diffnaf.data_term import DataTerm
+from diffnaf.grid import Grid
 from diffnaf.resolution import match_to_grid
-from diffnaf.scan import Scan
+from diffnaf.scan import Images, Scan
 
 _ENOUGH_PIXELS = 2**23
 _TRUSTED = 0.3  # of the largest weight; rays below it may be guesses, which have no noise
@@ -15,14 +16,23 @@ _TRUSTED = 0.3  # of the largest weight; rays below it may be guesses, which hav
 def pixel_noise(scan: Scan) -> float:
     """The deviation of a line integral of weight 1 in the object's shadow."""
     scan = scan[:: scan.weights.size // _ENOUGH_PIXELS + 1]
-    rough = roughness(np.where(scan.weights > _TRUSTED * scan.weights.max(), scan.line_integrals, np.nan))
+    rough = roughness(np.where(trusted(scan), scan.line_integrals, np.nan))
     return deviation((rough * np.sqrt(scan.weights[:, 1:-1, 1:-1]))[in_shadow(scan.line_integrals)[:, 1:-1, 1:-1]])
+
+
+def trusted(scan: Scan) -> np.ndarray:
+    return scan.weights > _TRUSTED * scan.weights.max()
+
+
+def matched_noise(scan: Scan, grid: Grid, more: float = 0.0) -> Images:
+    """Noise of deviation 1 at weight 1, after `match_to_grid`."""
+    white = np.random.default_rng(0).standard_normal(scan.geometry.shape, np.float32)
+    white /= np.sqrt(np.where(scan.weights > 0, scan.weights, 1))
+    return match_to_grid(Scan(scan.geometry, white, scan.weights), grid, more).line_integrals
 
 
 def noise_in_gradient(scan: Scan, data: DataTerm) -> float:
     """The deviation, in 1/mm, that a scan's noise gives the gradient of the data term made from it."""
-    white = np.random.default_rng(0).standard_normal(scan.geometry.shape, np.float32)
-    white /= np.sqrt(np.where(scan.weights > 0, scan.weights, 1))
-    matched = match_to_grid(Scan(scan.geometry, white, scan.weights), data.projector.grid).line_integrals
+    matched = matched_noise(scan, data.projector.grid)
     gradient = data.projector.adjoint(data.weigh(torch.from_numpy(matched).to(data.measured.device)))
     return pixel_noise(scan) * float(gradient.std())

@@ -3,32 +3,32 @@
 import logging
 from dataclasses import replace
 from importlib.metadata import version
-from operator import itemgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from diffnaf.budget import Budget, Observer
 from diffnaf.calibration.hardening import with_hardening_corrected
 from diffnaf.calibration.mismatch import check_geometry
 from diffnaf.calibration.steps import calibrated
 from diffnaf.checkpoints import Checkpoints, fingerprint
 from diffnaf.devices import choose_device
-from diffnaf.errors import InputError
+from diffnaf.errors import GeometryError, InputError
 from diffnaf.field_of_view import check_placement, choose_grid
+from diffnaf.geometry import Geometry
 from diffnaf.grid import Grid
 from diffnaf.io.files import file_hash
 from diffnaf.methods import METHODS, Method, method_name
 from diffnaf.progress import Progress, silent
-from diffnaf.resolution import bin_to_grid, upright
+from diffnaf.report.volume_page import check_report_path, write_report
+from diffnaf.resolution import binning_for
 from diffnaf.scan import Scan
 from diffnaf.settings import Settings, Variant
-from diffnaf.budget import Budget, Observer
-from diffnaf.surroundings import without_surroundings, working_grid
 from diffnaf.volume import Volume
+from diffnaf.working_space import working_space
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +51,7 @@ def reconstruct(
     weights: str | PathLike[str] | None = None,
     beam_hardening: float | Literal["auto"] | None = None,
     force: bool = False,
+    report: str | PathLike[str] | None = None,
     device: str | torch.device | None = None,
     seed: int = 0,
     checkpoints: str | PathLike[str] | None = None,
@@ -68,6 +69,7 @@ def reconstruct(
 
     The scan's unknowns are calibrated first. A geometry that then cannot explain the views raises `GeometryError`,
     unless `force` is set. A long job keeps its stages in the folder `checkpoints`, and the same call resumes from them.
+    `report` is an HTML page to write, with the evidence on the result; it takes about twice as long again.
     `progress` is called with a stage's name, its steps done and its total.
     """
     name, region = method_name(method), (size, voxel, centre, extent)
@@ -79,36 +81,39 @@ def reconstruct(
     settings = replace(settings, published=published, variant=variant or Variant(), budget=budget)
     record = _record(name, chosen, settings, {"beam_hardening": beam_hardening, "force": force})
 
-    def place(scan: Scan) -> tuple[Scan, Grid]:
-        wanted = grid or choose_grid(scan.geometry, scan.grid, *region)
-        check_placement(scan.geometry, wanted)
-        binned = bin_to_grid(upright(scan), wanted)
-        chosen.require_room(binned, wanted, wanted, settings.device)
-        return binned, wanted
+    def grid_for(geometry: Geometry) -> Grid:
+        return grid or choose_grid(geometry, scan.grid, *region)
 
-    binned, wanted = place(scan)  # refusals come before the work
-    if (corrected := _corrected(scan, beam_hardening, force, settings)) is not scan:
-        binned, wanted = place(corrected)
-    record |= {"views": len(scan), "notes": corrected.notes}
-    del corrected
-    working, holds_all = working_grid(binned, wanted) if chosen.fits else (wanted, True)
-    chosen.require_room(binned, wanted, working, settings.device)
-    log.info("Reconstructing %d views by %s on the %s: %s.", len(binned), name, settings.device.type.upper(), wanted)
-    if working != wanted:
-        log.info("The object reaches beyond that, so the fit works on %s.", working)
-    if not holds_all:
-        log.info("What lies further out is fitted coarsely, and taken out of the views.")
-        binned = without_surroundings(binned, working, settings)
+    # Refusals come before the work.
+    check_placement(scan.geometry, wanted := grid_for(scan.geometry))
+    for each in [chosen] if report is None else [chosen, METHODS["tv"]]:
+        each.require_room(scan.geometry.binned(binning_for(scan.geometry, wanted)), wanted, wanted, settings.device)
+    if report is not None:
+        check_report_path(Path(report))
+    try:
+        corrected = _corrected(scan, beam_hardening, force, settings)
+    except GeometryError:
+        if report is not None:  # it shows what is wrong
+            reconstruct(scan, "tv", grid=wanted, fast=True, force=True, report=report, device=device, progress=progress)
+        raise
+    wanted = wanted if corrected.geometry is scan.geometry else grid_for(corrected.geometry)
+    record |= {"views": len(scan), "notes": corrected.notes, "grid": vars(wanted)}
+    times = {"Calibration and checks": budget.elapsed()}
 
+    log.info("Reconstructing %d views by %s on the %s: %s.", len(scan), name, settings.device.type.upper(), wanted)
+    space = working_space(corrected, wanted, chosen, settings)
+    budget.crop, keep = space.crop, settings.keep
     if checkpoints is not None and chosen.fits:
-        job = fingerprint(binned, settings.weights, name, working, record["settings"])
-        settings = replace(settings, keep=Checkpoints(Path(checkpoints), job, settings.device))
-    margin = np.subtract(working.shape, wanted.shape) // 2
-    budget.crop = itemgetter(tuple(map(slice, margin, margin + wanted.shape)))
+        job = fingerprint(space.scan, settings.weights, name, space.grid, record["settings"])
+        keep = Checkpoints(Path(checkpoints), job, settings.device)
     with torch.enable_grad():
-        values = chosen.run(binned, working, settings)
-    budget.show_volume("Done", lambda: values, finished=True)
-    return Volume(budget.crop(values).detach().contiguous().cpu().numpy(), wanted, record | {"grid": vars(wanted)})
+        values = chosen.run(space.scan, space.grid, replace(settings, keep=keep))
+        budget.show_volume("Done", lambda: values, finished=True)
+        volume = Volume(space.cropped_array(values), wanted, record)
+        if report is not None:
+            times["Reconstruction"] = budget.elapsed() - sum(times.values())
+            write_report(Path(report), volume, corrected, space, chosen, settings, times)
+    return volume
 
 
 def _corrected(scan: Scan, beam_hardening: float | str | None, force: bool, settings: Settings) -> Scan:

@@ -8,6 +8,7 @@ from typing import Literal, Self, get_args
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from diffnaf.arrays import as_array
 from diffnaf.blocks import block_means
 from diffnaf.errors import InputError
 from diffnaf.geometry import Geometry, Views
@@ -43,7 +44,7 @@ class Scan:
         unknowns: Iterable[Unknown] = (),
         notes: Iterable[str] = (),
     ) -> None:
-        values, trust = np.asarray(line_integrals, np.float32), np.asarray(weights, np.float32)
+        values, trust = as_array(line_integrals, np.float32), as_array(weights, np.float32)
         if values.shape != geometry.shape:
             raise InputError(f"The geometry describes images of shape {geometry.shape}, but they are {values.shape}.")
         if not (np.isfinite(trust) & (trust >= 0)).all():

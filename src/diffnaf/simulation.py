@@ -22,16 +22,16 @@ _OPAQUE = 20.0  # a line integral that no detector could measure
 _RESCALED_PEAK = 3.0
 
 
-def as_attenuation(volume: Volume, *, quiet: bool = False) -> Volume:
+def as_attenuation(volume: Volume) -> Volume:
     """Convert Hounsfield units, known by their air, and scale down grey values that would stop every photon."""
-    values, note = volume.values, log.debug if quiet else log.info
+    values = volume.values
     if values.min() <= -500:
-        note("Taking the values as Hounsfield units, with water at %g per mm.", WATER_PER_MM)
+        log.info("Taking the values as Hounsfield units, with water at %g per mm.", WATER_PER_MM)
         return Volume(WATER_PER_MM * (1 + values / 1000).clip(min=0), volume.grid)
     values = values.clip(min=0)
     peak = max(float(values.sum(axis).max()) * volume.grid.voxel[axis] for axis in range(3))
     if peak > _OPAQUE:
-        note("The values are too large to be attenuation per mm: multiplying them by %.4g.", _RESCALED_PEAK / peak)
+        log.info("The values are too large to be attenuation per mm: multiplying them by %.4g.", _RESCALED_PEAK / peak)
         values *= _RESCALED_PEAK / peak
     return Volume(values, volume.grid)
 

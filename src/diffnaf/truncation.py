@@ -19,12 +19,12 @@ _CUT_OFF = 0.03  # of the pixels on the side edges
 _INNER_EDGE = 0.6  # of the other edge's distance from the middle of the field of view
 
 
-def is_cut_off(scan: Scan) -> bool:
+def is_cut_off(scan: Scan, least: float = _CUT_OFF) -> bool:
     """Whether the object's shadow leaves the detector sideways. A half fan's inner edge does not count."""
     scan = scan[:: -(-len(scan) // _MOST_VIEWS_JUDGED)]
     rows, columns = (max(side // _JUDGED_COLUMNS, 1) for side in scan.geometry.detector_shape)
     edges = in_shadow(scan.binned((rows, columns)).line_integrals)[..., [0, -1]]
-    return edges.mean() > _CUT_OFF and (edges & _outer_edges(scan.geometry)[:, None]).mean() > _CUT_OFF
+    return edges.mean() > least and (edges & _outer_edges(scan.geometry)[:, None]).mean() > least
 
 
 def extended(scan: Scan) -> Scan:

@@ -1,13 +1,17 @@
 """A reconstruction, or an object to simulate."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from diffnaf.arrays import as_array
 from diffnaf.errors import InputError
 from diffnaf.grid import Grid
+
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,8 +23,15 @@ class Volume:
     record: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "values", as_array(self.values, np.float32))
         if self.values.shape != self.grid.shape:
             raise InputError(f"Values of shape {self.values.shape} do not fit a grid of {self.grid}.")
+
+    def tensor(self, device: "str | torch.device" = "cpu") -> "torch.Tensor":
+        """On the CPU it shares the values' memory."""
+        import torch
+
+        return torch.from_numpy(self.values).to(device)
 
     def in_hounsfield_units(self, water: float) -> Self:
         """`water` is water's attenuation in 1/mm, in the scan's beam."""

@@ -1,14 +1,11 @@
 """Whether any object could have given these views in this geometry."""
 
-from dataclasses import replace
-
-import numpy as np
 import torch
 
 from diffnaf.calibration.rough_fit import RoughFit, some_views
 from diffnaf.data_term import DataTerm
 from diffnaf.errors import GeometryError
-from diffnaf.noise import pixel_noise
+from diffnaf.noise import matched_noise, pixel_noise
 from diffnaf.resolution import match_to_grid
 from diffnaf.scan import Scan
 
@@ -36,13 +33,9 @@ def unexplained_share(scan: Scan, device: torch.device) -> float:
         fit = RoughFit(scan, size, device)
         if not fit.unit:
             return 0.0
-        white = np.random.default_rng(0).standard_normal(fit.binned.geometry.shape, np.float32)
-        pixels = scan.weights.size / white.size * fit.binned.weights + 1e-6
-        noise = replace(fit.binned, line_integrals=white * deviation / np.sqrt(pixels))
-        data, noise_alone = (
-            fit.data.measuring(match_to_grid(each, fit.grid, blur).line_integrals / fit.unit)
-            for each in (fit.binned, noise)
-        )
+        data = fit.data.measuring(match_to_grid(fit.binned, fit.grid, blur).line_integrals / fit.unit)
+        after_binning = deviation * (fit.binned.weights.size / scan.weights.size) ** 0.5
+        noise_alone = data.measuring(matched_noise(fit.binned, fit.grid, blur) * (after_binning / fit.unit))
         volume = _least_squares(data, iterations)
         nothing = torch.zeros_like(volume)
         excess = max(data.value(volume) - _NOISE_ALLOWED * noise_alone.value(nothing), 0)

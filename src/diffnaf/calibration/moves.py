@@ -11,7 +11,6 @@ from diffnaf.field_of_view import field_of_view
 from diffnaf.geometry import Floats, Geometry
 from diffnaf.orbit import fit_orbit
 
-
 _FADING = 0.9  # of an error along the beam in each round, since the views show little of it
 
 
@@ -26,15 +25,13 @@ class Move:
     apply: Callable[[Geometry, Floats], Geometry]
     parameters: int
     groups: NDArray[np.intp]
-    describe: Callable[[Floats], str]
+    describe: Callable[[Floats], str] = str
     restrain: Callable[[Floats], Floats] = np.asarray
 
 
 def axis_move(geometry: Geometry, offset: bool, roll: bool) -> Move:
     """The axis's shadow slides across the detector, and leans. A parameter that is not free does nothing."""
-    pitch = float(np.median(geometry.pitch))
-    at_object = geometry.pitch_at(field_of_view(geometry).centre).mean()
-    mm, degrees = offset * pitch / at_object, roll * np.degrees(3 / (at_object * max(geometry.detector_shape)))
+    mm, degrees = _panel_units(geometry) * (offset, roll)
     axis = _axis(geometry)[1]
 
     def apply(views: Geometry, amounts: Floats) -> Geometry:
@@ -74,9 +71,35 @@ def source_move(geometry: Geometry) -> Move:
     def restrain(amounts: Floats) -> Floats:
         usual = amounts[:, 1:].std()
         amounts = np.column_stack([(_FADING * amounts[:, 0]).clip(-usual, usual), amounts[:, 1:]])
-        return amounts - hidden @ np.linalg.lstsq(hidden.reshape(-1, 4), amounts.ravel())[0]
+        return _without(hidden, amounts)
 
     return Move(apply, 3, groups, describe, restrain)
+
+
+def view_move(geometry: Geometry) -> Move:
+    """Each view's panel on its own: down, across, and about its middle."""
+    mm, degrees = _panel_units(geometry)
+
+    def apply(views: Geometry, amounts: Floats) -> Geometry:
+        return views.with_panels_moved(mm * (amounts[:, None, :2] @ views.unit_steps)[:, 0]).rolled(
+            degrees * amounts[:, 2]
+        )
+
+    # The patterns that only shift the object, or tip it.
+    normals = np.cross(geometry.column_step, geometry.row_step) / geometry.pixel_area[:, None]
+    hidden = np.zeros((len(geometry), 3, 6))
+    hidden[:, :2, :3], hidden[:, 2, 3:] = geometry.unit_steps, normals
+    return Move(apply, 3, np.arange(len(geometry)), restrain=lambda amounts: _without(hidden, amounts))
+
+
+def _panel_units(geometry: Geometry) -> Floats:
+    """The mm on the detector, and the degrees of roll, that move the object's shadow by about 1 mm at the object."""
+    at_object = geometry.pitch_at(field_of_view(geometry).centre).mean()
+    return np.array([np.median(geometry.pitch), np.degrees(3 / max(geometry.detector_shape))]) / at_object
+
+
+def _without(patterns: Floats, amounts: Floats) -> Floats:
+    return amounts - patterns @ np.linalg.lstsq(patterns.reshape(amounts.size, -1), amounts.ravel(), 1e-3)[0]
 
 
 def reversed_rotation(geometry: Geometry) -> Geometry:

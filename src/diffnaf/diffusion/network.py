@@ -14,12 +14,18 @@ _DETAIL_RADII = (1, 3)
 
 @dataclass(frozen=True)
 class Architecture:
-    """`residual_scale` is the size of a typical residual, on images in [-1, 1]."""
+    """`residual_scale` is the size of a typical residual, on images in [-1, 1]. The last three are for ablations.
+
+    Without `drat` it is given images as they are, and without `diffusion` it is a regressor of one step.
+    """
 
     dimensions: int = 2
     widths: tuple[int, ...] = (24, 48, 64, 96)
     residual_scale: float = 0.02
     noise_variance: float = 0.01
+    drat: bool = True
+    noise_branch: bool = True
+    diffusion: bool = True
 
 
 class DualBranch(nn.Module):
@@ -27,9 +33,9 @@ class DualBranch(nn.Module):
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        self.architecture, self.process = architecture, Process(architecture.noise_variance)
+        self.architecture, self.process = architecture, Process(architecture.noise_variance, architecture.diffusion)
         self.trunk = UNet(architecture.dimensions, 3 + len(_DETAIL_RADII), architecture.widths)
-        self.residual_branch, self.noise_branch = self._branch(), self._branch()
+        self.residual_branch, self.noise_branch = self._branch(), self._branch() if architecture.noise_branch else None
 
     def forward(self, state: Tensor, degraded: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
         scale, (a, b) = self.architecture.residual_scale, self.process.schedule(t)
@@ -41,7 +47,9 @@ class DualBranch(nn.Module):
         layout = torch.channels_last if inputs.ndim == 4 else torch.channels_last_3d
         features = self.trunk(inputs.contiguous(memory_format=layout))
         # The noise is the departure less the residual's part in it, so only that part is left to learn.
-        return scale * self.residual_branch(features), (departure + share * self.noise_branch(features)) / b
+        residual = self.residual_branch(features)
+        its_part = residual if self.noise_branch is None else self.noise_branch(features)
+        return scale * residual, (departure + share * its_part) / b
 
     def _branch(self) -> nn.Module:
         convolution, width = CONVOLUTIONS[self.architecture.dimensions], self.architecture.widths[0]

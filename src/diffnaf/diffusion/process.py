@@ -20,9 +20,10 @@ Model = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 @dataclass(frozen=True)
 class Process:
-    """`variance` is the noise's at the last step."""
+    """`variance` is the noise's at the last step. One that is not `stepwise` knows only that step."""
 
     variance: float = 0.01
+    stepwise: bool = True
 
     def schedule(self, t: Tensor) -> tuple[Tensor, Tensor]:
         """A_t and B_t."""
@@ -32,7 +33,9 @@ class Process:
     def loss(self, model: Model, degraded: Tensor, clean: Tensor, generator: torch.Generator) -> Tensor:
         """For each image, the L1 errors of r and of B_t e, at a random step among those that a sampler visits."""
         shape = (len(clean),) + (1,) * (clean.ndim - 1)
-        t = torch.randint(STEPS // MOST_SAMPLING_STEPS, STEPS + 1, shape, generator=generator).to(clean)
+        t = torch.randint(
+            STEPS // MOST_SAMPLING_STEPS if self.stepwise else STEPS, STEPS + 1, shape, generator=generator
+        ).to(clean)
         residual, noise = degraded - clean, _noise_like(clean, generator)
         a, b = self.schedule(t)
         residual_guess, noise_guess = model(clean + a * residual + b * noise, degraded, t)
@@ -46,7 +49,7 @@ class Process:
     def sample(self, model: Model, degraded: Tensor, steps: int, generator: torch.Generator) -> Tensor:
         """An estimate of the clean images."""
         state = degraded + self.variance**0.5 * _noise_like(degraded, generator)
-        times = torch.linspace(STEPS, 0, steps + 1).to(degraded)
+        times = torch.linspace(STEPS, 0, steps + 1 if self.stepwise else 2).to(degraded)
         for t, following in pairwise(times.view(-1, *(1,) * degraded.ndim)):
             (a, b), (next_a, next_b) = self.schedule(t), self.schedule(following)
             residual, noise = model(state, degraded, t)

@@ -8,6 +8,8 @@ from torch.nn.functional import softplus
 
 from diffnaf.fields.rays import Rays, render
 
+_PUBLISHED_RAYS = 1024
+
 
 class Field(nn.Module):
     """Attenuation over a box, in units of the object's typical attenuation. Only `forward` has to be written.
@@ -17,7 +19,7 @@ class Field(nn.Module):
 
     def __init__(self, size: int, published: bool = False) -> None:
         super().__init__()
-        self.rays, self.samples, self.rate = (1024, 320, 1e-3) if published else (128, max(size, 8), 5e-3)
+        self.rays, self.samples, self.rate = (_PUBLISHED_RAYS, 320, 1e-3) if published else (128, max(size, 8), 5e-3)
         # None stands for the authors' 3,000 passes through the views.
         self.steps: int | None = None if published else 2 * size**2
 

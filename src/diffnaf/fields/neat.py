@@ -19,7 +19,7 @@ _RESTRUCTURINGS = (0.15, 0.3, 0.45)  # shares of the fit
 
 
 class Neat(Field):
-    """Leaves live in a fixed number of slots. Places and sides count in the smallest leaves; a free slot's side is 0."""
+    """Leaves live in fixed slots. Places and sides count in the smallest leaves; a free slot's side is 0."""
 
     corners: Tensor
     sides: Tensor

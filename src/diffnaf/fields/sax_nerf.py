@@ -51,7 +51,7 @@ class SaxNerf(Field):
     def forward(self, points: Tensor) -> Tensor:
         lines, samples = points.shape[:2]
         points = torch.cat([points, points[:, samples - samples % _SEGMENT :]], 1).view(-1, 3)
-        encoding = torch.cat([level.at(points) for level in self.levels]).T
+        encoding = torch.cat([level.at(points) for level in self.levels]).T  # type: ignore[operator]
         features = leaky_relu(self.block(leaky_relu(self.first(encoding)).view(-1, _SEGMENT, _WIDTH))).flatten(0, 1)
         features = leaky_relu(self.third(torch.cat([encoding, features], 1)))
         return attenuation(self.output(features)).view(lines, -1)[:, :samples]

@@ -77,14 +77,14 @@ class Source:
     def chosen(self, views: int | None) -> NDArray[np.intp]:
         return evenly_spread(self.distinct_views(), None if views == len(self.geometry) else views)
 
-    def read(self, views: int | None = None, binning: tuple[int, int] = (1, 1), quiet: bool = False) -> Scan:
+    def read(self, views: int | None = None, binning: tuple[int, int] = (1, 1)) -> Scan:
         described, chosen = self.description, self.chosen(views)
         with naming(described.path):
             scan = prepare(self.radiographs, self.geometry, chosen, binning, described.unknowns, described.grid)
         if self.distinct_views() < len(self.radiographs.images):
             scan = scan.noting("The last image closes the turn, and is left out.")
         for note in (scan := scan.noting(*described.assumed)).notes:
-            log.log(logging.DEBUG if quiet else logging.INFO, "%s", note)
+            log.info("%s", note)
         return scan
 
 

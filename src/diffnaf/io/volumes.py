@@ -2,7 +2,6 @@
 
 import json
 import logging
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -69,7 +68,6 @@ def save_volume(volume: Volume, path: str | PathLike[str]) -> None:
     """
     path, name = Path(path), Path(path).name.lower()
     check_volume_path(path)
-    volume = replace(volume, values=volume.values.astype(np.float32, copy=False))
     if name.endswith(_DICOM):
         from diffnaf.io.dicom import write_series
 

@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from diffnaf.arrays import as_array
 from diffnaf.errors import InputError
 from diffnaf.geometry import Geometry
 from diffnaf.grid import Grid
@@ -39,13 +40,13 @@ def prepare_scan(
     `flat`, `dark` and `mask` are each one image, or one for each view or fixed panel. `gain` is each view's relative
     brightness. `unknowns` names what `reconstruct` should calibrate: "sense", "offset", "roll", "height" or "sources".
     """
-    stack = np.asarray(images)
+    stack = as_array(images)
     if stack.shape != geometry.shape:
         raise InputError(f"The geometry describes images of shape {geometry.shape}, but they are {stack.shape}.")
-    flats, darks, masks = (None if each is None else np.array(each, copy=None, ndmin=3) for each in (flat, dark, mask))
-    source = Radiographs(
-        stack, flats, darks, masks, values, air, gain=None if gain is None else np.asarray(gain, float)
+    flats, darks, masks = (
+        None if each is None else np.array(as_array(each), copy=None, ndmin=3) for each in (flat, dark, mask)
     )
+    source = Radiographs(stack, flats, darks, masks, values, air, gain=None if gain is None else as_array(gain, float))
     views = np.arange(len(geometry) - geometry.last_repeats_first())
     return prepare(source, geometry, views, (1, 1), unknowns)
 

@@ -27,7 +27,7 @@ def refine_views(
     network: DualBranch, rendered: Tensor, generator: torch.Generator, progress: Progress = silent, stage: str = ""
 ) -> Tensor:
     """[view, row, column] line integrals, as the network expects the true ones to be."""
-    drat = Drat(rendered)
+    drat = Drat(rendered if network.architecture.drat else rendered.new_tensor([[[-1, 1]]]))  # which changes nothing
     images = drat.apply(rendered)[:, None, None]
     refined = [
         network.process.sample(network, images[view], SAMPLING_STEPS, generator)[0, 0]

@@ -16,10 +16,13 @@ from diffnaf.geometry import Geometry
 from diffnaf.grid import Grid
 from diffnaf.io.files import naming
 from diffnaf.io.scans import describe, open_scan
-from diffnaf.resolution import bin_to_grid, binning_for, upright
+from diffnaf.methods import METHODS
+from diffnaf.progress import quiet
+from diffnaf.resolution import binning_for
 from diffnaf.scan import Scan
 from diffnaf.settings import Settings
-from diffnaf.surroundings import without_outside, without_surroundings, working_grid
+from diffnaf.surroundings import without_outside
+from diffnaf.working_space import working_space
 
 FEWEST_VIEWS = 90
 _MOST_VIEWS = 360
@@ -60,13 +63,11 @@ class DenseScan:
 def open_dense_scan(path: Path, size: int, device: torch.device) -> DenseScan:
     source, settings = open_scan(describe(path)), Settings(device, fast=True)
     binning = binning_for(source.geometry, choose_grid(source.geometry, size=size))
-    scan = source.read(min(source.distinct_views(), _MOST_VIEWS), binning, quiet=True)
-    with naming(path):
+    with naming(path), quiet():
+        scan = source.read(min(source.distinct_views(), _MOST_VIEWS), binning)
         scan = check_geometry(calibrated(scan, settings), device, force=False)
-    box = choose_grid(scan.geometry, source.description.grid, size)
-    scan = bin_to_grid(upright(scan), box)
-    grid, holds_all = working_grid(scan, box)
-    scan = scan if holds_all else without_surroundings(scan, grid, settings)
+        space = working_space(scan, choose_grid(scan.geometry, source.description.grid, size), METHODS["tv"], settings)
+    scan, grid = space.scan, space.grid
     in_voxels = scan.geometry.shifted(np.negative(grid.centre)).vectors / grid.voxel
     scan = replace(scan, geometry=Geometry(in_voxels, scan.geometry.detector_shape))
     is_input = np.arange(len(scan)) % _INPUT_ONE_IN == 0

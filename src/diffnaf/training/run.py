@@ -3,7 +3,8 @@
 import hashlib
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from os import PathLike
@@ -41,7 +42,7 @@ _FINE_TUNING_SHARE = 1 / 8  # of the default steps and scans
 
 
 def train(
-    volumes: str | PathLike[str],
+    volumes: str | PathLike[str] | Sequence[Path],
     weights: str | PathLike[str],
     *,
     refiner: str = "volume",
@@ -52,6 +53,8 @@ def train(
     iterations: int | None = None,
     validate: Sequence[str] = (),
     credit: str = "",
+    architecture: Mapping[str, bool] | None = None,
+    work: Path | None = None,
     device: str | torch.device | None = None,
     seed: int = 0,
     progress: Progress = silent,
@@ -62,6 +65,9 @@ def train(
     "shipped". It simulates `scans` scans about `size` voxels across, fits each for `iterations`, and learns for
     `steps`. `validate` names the subjects to set aside; the default is one in five. The work is kept in a folder
     beside `weights`, so that the same call resumes. `credit` is stored in the weights.
+
+    For ablations, `architecture` may turn off the view refiner's "drat", "noise_branch" or "diffusion", and several
+    runs may share their scans in one `work` folder.
     """
     weights = Path(weights)
     check_writable(weights)
@@ -79,7 +85,12 @@ def train(
     )
     settings = Settings(choose_device(device), iterations, seed=seed, progress=progress)
     network, origin = _starting_point(kind, start, seed)
-    training, validation = split_subjects(Path(volumes), validate)
+    if architecture:
+        if refiner != "views" or start is not None:
+            raise InputError("Only a new refiner of views can leave out its DRAT, noise branch or diffusion.")
+        with seeded(seed):
+            network = type(network)(replace(network.architecture, **architecture))
+    training, validation = split_subjects(Path(volumes) if isinstance(volumes, str | PathLike) else volumes, validate)
     log.info("Training on %d subjects; set aside: %s.", len(training), ", ".join(s.name for s in validation))
 
     record: dict[str, Any] = {
@@ -88,7 +99,7 @@ def train(
         "settings": {"size": size, "iterations": iterations, "seed": seed},
     }
     # Named by what the scans depend on, so that work on other subjects or settings is neither used nor lost.
-    work = weights.with_name(weights.name + WORK_SUFFIX) / _digest(record) / kind.work_folder
+    work = (work or weights.with_name(weights.name + WORK_SUFFIX)) / _digest(record) / kind.work_folder
     record["settings"] |= {"scans": scans, "steps": steps, "processes": rank_count()}
 
     def lessons(subjects: Sequence[Subject], count: int, name: str) -> Lessons:
@@ -99,10 +110,12 @@ def train(
     learner = kind(network, lessons(training, scans, "training"), settings, fine_tuning=bool(origin))
     exam = lessons(validation, min(max(scans // _SCANS_PER_VALIDATION_SCAN, 1), _MOST_VALIDATION_SCANS), "validation")
     suffix = (f"-from-{_digest(origin)}" if origin else "") + (f"-by-{rank_count()}" if rank_count() > 1 else "")
+    suffix += f"-as-{_digest(dict(architecture))}" if architecture else ""
     _learn(learner, steps, exam, work / f"checkpoint-{scans}-{steps}{suffix}.safetensors")
 
     gain = _gain(learner, exam)
     record |= {"validation_gain_db": gain, "credit": credit, "diffnaf": version("diffnaf"), **origin}
+    record["thumbnails"] = {subject.name: subject.thumbnail for subject in training}
     if rank() == 0:
         save_weights(learner.network, record, weights)
     return gain

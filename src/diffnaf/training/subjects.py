@@ -11,6 +11,8 @@ from diffnaf.errors import InputError
 from diffnaf.io.files import WORK_SUFFIX, files_in
 from diffnaf.io.scans import describe, is_scan, open_scan
 from diffnaf.io.volumes import VOLUME_FILES, load_volume
+from diffnaf.likeness import thumbnail
+from diffnaf.progress import quiet
 from diffnaf.simulation import as_attenuation
 from diffnaf.training.measured import FEWEST_VIEWS
 from diffnaf.volume import Volume
@@ -28,19 +30,28 @@ class Subject:
     name: str
     path: Path
     content_hash: str
-    measured: bool = False
+    thumbnail: str | None = None
+
+    @property
+    def measured(self) -> bool:
+        return self.thumbnail is None
 
     def attenuation(self) -> Volume:
-        return as_attenuation(load_volume(self.path), quiet=True)
+        with quiet():
+            return as_attenuation(load_volume(self.path))
 
 
-def split_subjects(folder: Path, set_aside: Sequence[str] = ()) -> tuple[list[Subject], list[Subject]]:
-    """The training and the validation subjects among a folder's volume files, and subfolders of slices or of scans."""
-    paths = files_in(folder, VOLUME_FILES)
-    paths += sorted(p for p in folder.iterdir() if p.is_dir() and p.name[0] != "." and p.suffix != WORK_SUFFIX)
-    subjects = [_subject(path) for path in paths]
+def split_subjects(
+    volumes: Path | Sequence[Path], set_aside: Sequence[str] = ()
+) -> tuple[list[Subject], list[Subject]]:
+    """The training and the validation subjects. Those in a folder are its volume files and its subfolders."""
+    places = [volumes] if isinstance(volumes, Path) else volumes
+    with quiet():
+        subjects = [_subject(path) for place in places for path in ([place] if place.is_file() else _entries(place))]
     if len(subjects) < 2:
-        raise InputError(f"{folder} holds {len(subjects)} subjects. Give at least 2: one is set aside for validation.")
+        raise InputError(
+            f"{places[0]} holds {len(subjects)} subjects. Give at least 2: one is set aside for validation."
+        )
     for attribute, fault in ("name", "have one name. Rename"), ("content_hash", "hold the same volume. Remove"):
         first: dict[str, Subject] = {}
         for subject in subjects:
@@ -56,6 +67,11 @@ def split_subjects(folder: Path, set_aside: Sequence[str] = ()) -> tuple[list[Su
     return [s for s in subjects if s.name not in chosen], [s for s in subjects if s.name in chosen]
 
 
+def _entries(folder: Path) -> list[Path]:
+    files = files_in(folder, VOLUME_FILES)
+    return files + sorted(p for p in folder.iterdir() if p.is_dir() and p.name[0] != "." and p.suffix != WORK_SUFFIX)
+
+
 def _subject(path: Path) -> Subject:
     if is_scan(path):
         source = open_scan(describe(path))
@@ -64,13 +80,13 @@ def _subject(path: Path) -> Subject:
                 f"{path} has {len(source.geometry)} views. To learn from a scan, give {FEWEST_VIEWS} or more."
             )
         (first,) = source.radiographs.images[np.array([0])]
-        return Subject(path.name, path, _hash(first), measured=True)
+        return Subject(path.name, path, content_hash(first))
     volume = load_volume(path)
-    if not as_attenuation(volume, quiet=True).values.any():
+    if not as_attenuation(volume).values.any():
         raise InputError(f"Nothing in {path} attenuates. Remove it.")
     name = path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
-    return Subject(name, path, _hash(volume.values))
+    return Subject(name, path, content_hash(volume.values), thumbnail(volume.values))
 
 
-def _hash(values: np.ndarray) -> str:
+def content_hash(values: np.ndarray) -> str:
     return hashlib.sha256(values.astype("<f4").tobytes()).hexdigest()

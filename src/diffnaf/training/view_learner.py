@@ -23,6 +23,7 @@ _BATCH = 8
 _CROP = (40, 80)
 _PHANTOM_ONE_IN = 6
 _VALIDATION_VIEWS = 8
+_PEAK_RANGE = (0.5, 2.5)  # of the line integrals that a refiner without DRAT learns from
 
 
 class ViewLearner(Learner[DualBranch]):
@@ -59,6 +60,9 @@ class ViewLearner(Learner[DualBranch]):
         device, shape = self.settings.device, np.minimum(_CROP, np.min([pairs.shape[2:] for pairs in self._pairs], 0))
         drawn = [self._pairs[index] for index in random.integers(len(self._pairs), size=_BATCH)]
         rendered, true = torch.stack([_crop(pairs, shape, random) for pairs in drawn], 1)[:, :, None].to(device)
+        if not self.network.architecture.drat:
+            halves = rendered.new_tensor(random.uniform(*_PEAK_RANGE, (_BATCH, 1, 1, 1)) / 2)
+            rendered, true = (rendered + 1) * halves, (true + 1) * halves
         # Each scan counts by its relative error, or the noisiest would be all that is learned.
         errors = torch.stack([(pairs[0, 0] - pairs[1, 0]).abs().mean() for pairs in drawn]).clamp(min=1e-3)
         generator = torch.Generator().manual_seed(int(random.integers(2**63)))
@@ -68,6 +72,7 @@ class ViewLearner(Learner[DualBranch]):
         generator, gains = torch.Generator().manual_seed(self.settings.seed), []
         for lesson in lessons:
             rendered, true = lesson["pairs"][:, :_VALIDATION_VIEWS].to(self.settings.device)
+            rendered, true = rendered + 1, true + 1  # air is 0, as in line integrals
             refined = refine_views(self.network, rendered, generator)
             gains.append(20 * float(((rendered - true).norm() / (refined - true).norm()).log10()))
         return gains

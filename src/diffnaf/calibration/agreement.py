@@ -1,0 +1,42 @@
+"""How far the views disagree on where the object is, as they do if it moved or the geometry is a little wrong."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from diffnaf.calibration.moves import reversed_rotation, view_move
+from diffnaf.calibration.rough_fit import RoughFit, some_views
+from diffnaf.calibration.search import search
+from diffnaf.orbit import fit_orbit
+from diffnaf.progress import steps
+from diffnaf.scan import Scan
+from diffnaf.settings import Settings
+
+_ROUNDS = {32: 8, 64: 6}
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """`shift` is the RMS of what each view would move by to fit best, in mm at the object.
+
+    The costs are those of a fit after such moves, and with the sense of rotation reversed, over the present one.
+    """
+
+    shift: float
+    moved_cost: float
+    reversed_cost: float | None
+
+
+def measure_agreement(scan: Scan, settings: Settings) -> Agreement:
+    scan = scan[some_views(len(scan))]
+    stated, move, amounts = scan.geometry, view_move(scan.geometry), np.zeros((len(scan), 3))
+    for size, rounds in _ROUNDS.items():
+        fit = RoughFit(scan, size, settings.device)
+        if not fit.unit:
+            return Agreement(0, 1, None)
+        amounts = search(fit, stated, move, amounts, steps(settings.progress, "Checking that the views agree", rounds))
+    return Agreement(
+        float(np.sqrt(np.square(amounts).sum(1).mean())),
+        fit.cost_ratio(move.apply(stated, amounts), stated),
+        None if fit_orbit(stated) is None else fit.cost_ratio(reversed_rotation(stated), stated),
+    )

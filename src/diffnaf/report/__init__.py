@@ -1,0 +1,1 @@
+"""Self-contained pages: the evidence on a volume, and what the demo and a study show."""

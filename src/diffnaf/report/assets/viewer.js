@@ -1,0 +1,63 @@
+const byId = (id) => document.getElementById(id);
+const layers = JSON.parse(byId("layers").textContent);
+const short = (number) => Number(number.toPrecision(3));
+const viewer = new niivue.Niivue({
+  isRuler: true,
+  isColorbar: true,
+  isNearestInterpolation: true,
+  isOrientationTextVisible: false,
+  dragAndDropEnabled: false,
+  crosshairGap: 12,
+  multiplanarShowRender: niivue.SHOW_RENDER.ALWAYS,
+  multiplanarLayout: niivue.MULTIPLANAR_TYPE.GRID,
+});
+let shown = 0;
+
+function showWindow() {
+  const { cal_min: low, cal_max: high } = layers[shown].image;
+  byId("level").value = short((low + high) / 2);
+  byId("window").value = short(high - low);
+}
+
+// Layers that begin with one window keep one, so that they can be compared.
+function setWindow(low, high) {
+  for (const layer of layers) {
+    if (String(layer.window) === String(layers[shown].window)) Object.assign(layer.image, { cal_min: low, cal_max: high });
+  }
+  viewer.updateGLVolume();
+}
+
+function show(index) {
+  const place = Array.from(viewer.scene.crosshairPos);
+  shown = index;
+  if (viewer.volumes.length) viewer.removeVolume(viewer.volumes[0]);
+  viewer.addVolume(layers[index].image);
+  viewer.scene.crosshairPos = place;
+  byId("about").textContent = layers[index].about;
+  showWindow();
+  viewer.createOnLocationChange();
+  viewer.drawScene();
+}
+
+viewer.onLocationChange = ({ mm, vox }) => {
+  const values = layers.map((layer) => `${layer.name} ${short(layer.image.getValue(...vox.slice(0, 3)))}`);
+  byId("readout").textContent = `x, y, z = ${[0, 1, 2].map((axis) => mm[axis].toFixed(2)).join(", ")} mm: ${values.join(", ")}`;
+};
+viewer.onIntensityChange = (image) => {
+  setWindow(image.cal_min, image.cal_max);
+  showWindow();
+};
+for (const id of ["level", "window"]) {
+  byId(id).oninput = () => {
+    const [level, width] = [byId("level").valueAsNumber, byId("window").valueAsNumber];
+    if (Number.isFinite(level) && width > 0) setWindow(level - width / 2, level + width / 2);
+  };
+}
+
+await viewer.attachTo("canvas");
+for (const layer of layers) {
+  layer.image = await niivue.NVImage.loadFromBase64({ base64: layer.values, name: "layer.nii.gz", colormap: layer.colours });
+  [layer.image.cal_min, layer.image.cal_max] = layer.window;
+}
+for (const button of document.getElementsByName("layer")) button.onchange = () => show(Number(button.value));
+show(0);

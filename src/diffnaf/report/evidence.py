@@ -1,0 +1,71 @@
+"""What can be known of a volume's truth without having it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+
+from diffnaf.budget import Budget
+from diffnaf.calibration.agreement import Agreement, measure_agreement
+from diffnaf.calibration.mismatch import unexplained_share
+from diffnaf.classical.tv import split_views, tv
+from diffnaf.evaluation import rms
+from diffnaf.methods import METHODS, Method
+from diffnaf.noise import matched_noise, pixel_noise, trusted
+from diffnaf.projector import Projector
+from diffnaf.resolution import match_to_grid
+from diffnaf.scan import Images, Scan
+from diffnaf.settings import Settings
+from diffnaf.working_space import WorkingSpace, working_space
+
+_FEWEST_VIEWS = 6
+_INSTABILITY_BLUR = 1.5  # in voxels
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """Views that two fits were made without, and the RMS errors with which those predict them."""
+
+    numbers: np.ndarray
+    measured: Images
+    predicted: Images
+    error: float
+    tv_error: float
+    noise: float
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Volumes are in 1/mm on the result's grid. With too few views, only the first two are known."""
+
+    plain: np.ndarray
+    unexplained: float
+    agreement: Agreement | None = None
+    withheld: Withheld | None = None
+    instability: np.ndarray | None = None
+
+
+def gather(result: np.ndarray, whole: Scan, space: WorkingSpace, method: Method, settings: Settings) -> Evidence:
+    """The method made the `result` in `space`, from the `whole` scan."""
+    is_tv, for_tv = method is METHODS["tv"], replace(settings, iterations=None)
+    space = space if method.fits else working_space(whole, space.wanted, METHODS["tv"], settings)
+    scan, grid = space.scan, space.grid
+    plain = result if is_tv else space.cropped_array(tv(scan, grid, for_tv))
+    evidence = Evidence(plain, unexplained_share(whole, settings.device))
+    kept, numbers = split_views(len(scan))
+    if len(scan) < _FEWEST_VIEWS or not (scan.weights[kept].any() and scan.weights[numbers].any()):
+        return evidence
+
+    rehearsed = method.run(scan[kept], grid, replace(settings, budget=Budget(settings.budget.seconds))).detach()
+    rehearsed_tv = rehearsed if is_tv else tv(scan[kept], grid, for_tv)
+    withheld = match_to_grid(scan[numbers], grid)
+    measured, usable = withheld.line_integrals, trusted(withheld)
+    predicted, by_tv = (Projector(withheld.geometry, grid)(each).cpu().numpy() for each in (rehearsed, rehearsed_tv))
+    errors = (predicted - measured, by_tv - measured, pixel_noise(scan) * matched_noise(scan[numbers], grid))
+    change = np.square(result - space.cropped_array(rehearsed))
+    return replace(
+        evidence,
+        agreement=measure_agreement(whole, settings),
+        withheld=Withheld(numbers, measured * usable, predicted * usable, *(rms(error[usable]) for error in errors)),
+        instability=np.sqrt(gaussian_filter(change, _INSTABILITY_BLUR)),
+    )

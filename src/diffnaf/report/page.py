@@ -1,0 +1,77 @@
+"""The parts that every page is made of. Templates escape all text."""
+
+import base64
+import gzip
+import io
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import nibabel
+import numpy as np
+from PIL import Image
+
+from diffnaf.blocks import volume_means
+from diffnaf.grid import Grid
+from diffnaf.io.files import replacing
+
+# At six bytes for each, and with the viewer, a page stays under 30 MB even if nothing compresses.
+_MOST_VOXELS = 2_600_000
+_ASSETS = files("diffnaf.report") / "assets"
+
+
+def write_page(template: str, path: Path, **content: Any) -> None:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("diffnaf.report", "assets"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    with replacing(path) as draft:
+        draft.write_text(templates.get_template(template).render(content), "utf-8", errors="replace")
+
+
+def picture(image: Image.Image) -> str:
+    """As a URL that holds it."""
+    image.save(buffer := io.BytesIO(), "PNG")
+    return _url("image/png", buffer.getvalue())
+
+
+def layer(values: np.ndarray, window: tuple[float, float], colours: str = "gray", about: str = "") -> dict[str, Any]:
+    """A volume for `viewer`. Grey ones keep 12 bits; others keep 8, within twice their window."""
+    return {"values": values, "window": [float(end) for end in window], "colours": colours, "about": about}
+
+
+def viewer(layers: Mapping[str, dict[str, Any]], grid: Grid) -> dict[str, Any]:
+    """What the viewer's template needs. Large volumes are shown in coarser voxels."""
+    factor = next(n for n in range(1, 1 + max(grid.shape)) if np.prod(_shape(grid, n)) <= _MOST_VOXELS)
+    sides = np.minimum(factor, grid.shape)
+    voxel = sides * grid.voxel
+    coarse = Grid(_shape(grid, factor), voxel, grid.corner + _shape(grid, factor) * voxel / 2)
+    shown = [
+        {**each, "name": name, "values": _nifti(volume_means(each["values"], sides), coarse, each)}
+        for name, each in layers.items()
+    ]
+    return {
+        "layers": shown,
+        "factor": factor,
+        "library": _url("text/javascript", gzip.decompress((_ASSETS / "niivue.umd.js.gz").read_bytes())),
+    }
+
+
+def _shape(grid: Grid, factor: int) -> np.ndarray:
+    return np.maximum(np.floor_divide(grid.shape, factor), 1)
+
+
+def _nifti(values: np.ndarray, grid: Grid, shown: dict[str, Any]) -> str:
+    fine = shown["colours"] == "gray"
+    values = values if fine else values.clip(*np.multiply(shown["window"], 2))
+    step = float(np.abs(values).max()) / (4095 if fine else 127) or 1.0
+    stored = np.round(values / step)
+    image = nibabel.Nifti1Image(stored.astype(np.int16) if fine else (stored + 127).astype(np.uint8), grid.affine)
+    image.header.set_slope_inter(step, 0 if fine else -127 * step)
+    image.header.set_xyzt_units("mm")
+    return base64.b64encode(gzip.compress(image.to_bytes(), 3)).decode()
+
+
+def _url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

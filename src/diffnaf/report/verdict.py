@@ -1,0 +1,88 @@
+"""The evidence in plain words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+
+from diffnaf.calibration.mismatch import CAUSES, SUSPECT
+from diffnaf.refine.visibility import worst_tilt
+from diffnaf.report.evidence import Evidence
+from diffnaf.scan import Scan
+from diffnaf.truncation import is_cut_off
+from diffnaf.volume import Volume
+
+_CLEARLY_BETTER = 0.9
+_NOTABLE_SHIFT, _HARMFUL_SHIFT = 0.3, 0.5  # in voxels
+_WORSE_THAN_TV = 1.1
+_BLIND_DEGREES = 20
+_WIDELY = 0.25  # of the pixels on the side edges
+
+
+class Grade(IntEnum):
+    GOOD = 0
+    DOUBTFUL = 1
+    BAD = 2
+
+
+HEADLINES = {
+    Grade.GOOD: "Good: the views bear this volume out.",
+    Grade.DOUBTFUL: "Doubtful: use this volume with care.",
+    Grade.BAD: "Bad: do not trust this volume.",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    grade: Grade
+    text: str
+
+
+def judge(evidence: Evidence, scan: Scan, volume: Volume) -> list[Finding]:
+    """Worst first. The verdict is the first one's grade."""
+    findings = [
+        *_on_the_geometry(evidence, min(volume.grid.voxel)),
+        *_on_the_fit(evidence),
+        *_on_coverage(scan, volume),
+    ]
+    return sorted(findings, key=lambda finding: -finding.grade)
+
+
+def _on_the_geometry(evidence: Evidence, voxel: float) -> Iterator[Finding]:
+    if evidence.unexplained > SUSPECT:
+        share = f"{100 * evidence.unexplained:.0f} % of their coarse features are left unexplained"
+        yield Finding(Grade.BAD, f"No object could have given these views: {share}. Likely causes: {CAUSES}.")
+    if (agreement := evidence.agreement) is None:
+        return
+    if (agreement.reversed_cost or 1) < _CLEARLY_BETTER:
+        yield Finding(Grade.BAD, "The views fit clearly better with the sense of rotation reversed.")
+    shift = agreement.shift / voxel
+    if agreement.moved_cost < _CLEARLY_BETTER and shift > _NOTABLE_SHIFT:
+        yield Finding(
+            Grade.BAD if shift > _HARMFUL_SHIFT else Grade.DOUBTFUL,
+            f"The views disagree on where the object is, by {agreement.shift:.2g} mm or {shift:.1f} voxels. It moved, "
+            "or the geometry is wrong; --calibrate may mend that.",
+        )
+    elif evidence.unexplained <= SUSPECT:
+        yield Finding(Grade.GOOD, "The views agree on where the object is: no sign of motion or of a wrong geometry.")
+
+
+def _on_the_fit(evidence: Evidence) -> Iterator[Finding]:
+    if (withheld := evidence.withheld) is None:
+        yield Finding(Grade.DOUBTFUL, "There are too few views to withhold any, so nothing checks the result.")
+    elif not withheld.measured.any():
+        yield Finding(Grade.DOUBTFUL, "The views show no object.")
+    elif withheld.error > _WORSE_THAN_TV * withheld.tv_error:
+        excess = 100 * (withheld.error / withheld.tv_error - 1)
+        yield Finding(
+            Grade.DOUBTFUL, f"It predicts withheld views {excess:.0f} % worse than tv does. Prefer --method tv."
+        )
+    else:
+        yield Finding(Grade.GOOD, "It predicts withheld views about as well as tv does, or better.")
+
+
+def _on_coverage(scan: Scan, volume: Volume) -> Iterator[Finding]:
+    if (tilt := worst_tilt(scan.geometry, volume.grid)) > _BLIND_DEGREES:
+        text = f"Some surfaces are {tilt:.0f} degrees from every ray. No view shows them, so they are guessed."
+        yield Finding(Grade.DOUBTFUL, text)
+    if is_cut_off(scan, _WIDELY):
+        yield Finding(Grade.DOUBTFUL, "The object is wider than the views, so the level of its attenuation is a guess.")

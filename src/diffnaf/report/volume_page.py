@@ -1,0 +1,133 @@
+"""The report on one volume."""
+
+import logging
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from diffnaf.errors import InputError
+from diffnaf.field_of_view import view_shares
+from diffnaf.io.files import check_writable
+from diffnaf.layout_picture import layout_picture
+from diffnaf.methods import Method
+from diffnaf.progress import quiet
+from diffnaf.report.evidence import Evidence, Withheld, gather
+from diffnaf.report.page import layer, picture, viewer, write_page
+from diffnaf.report.verdict import HEADLINES, judge
+from diffnaf.resolution import upright
+from diffnaf.scan import Scan
+from diffnaf.settings import Settings
+from diffnaf.volume import Volume
+from diffnaf.working_space import WorkingSpace
+
+log = logging.getLogger(__name__)
+
+_MOST_VIEWS_SHOWN = 4
+_VIEW_PIXELS = 320
+_COVERAGE_SIZE = 32
+_INSTABILITY = (
+    "How much the volume changes when every seventh view is left out. It is no error bar: on simulated scans it ranks "
+    "the true local error with a correlation of @@, and is @@ smaller."
+)
+
+
+def check_report_path(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"A report is a web page. End the name of {path} in .html.")
+    check_writable(path)
+
+
+def write_report(
+    path: Path,
+    volume: Volume,
+    scan: Scan,
+    space: WorkingSpace,
+    method: Method,
+    settings: Settings,
+    times: Mapping[str, float],
+) -> None:
+    """The method made the volume in `space`, from this scan. `times` are the seconds that each part took."""
+    log.info("Gathering the evidence for the report.")
+    with quiet():
+        evidence = gather(volume.values, scan, space, method, settings)
+    findings = judge(evidence, upright(scan), volume)
+    times = {**times, "Evidence": settings.budget.elapsed() - sum(times.values())}
+    record = volume.record
+    facts = {
+        "Method": record["method"],
+        "Views": record["views"],
+        "Grid": volume.grid,
+        "Centre, mm": _rounded(volume.grid.centre),
+    }
+    facts |= {"Weights": " ".join((record["weights"] or {"": "none"}).values())}
+    choices = dict(record["settings"])
+    choices |= choices.pop("variant")
+    facts |= {name: "default" if value is None else value for name, value in choices.items()}
+    facts |= {name: version(name) for name in ("diffnaf", "torch", "numba", "numpy")}
+    write_page(
+        "volume.html",
+        path,
+        title=path.stem,
+        grade=findings[0].grade.name.lower(),
+        headline=HEADLINES[findings[0].grade],
+        findings=findings,
+        viewer=viewer(_layers(volume, scan, evidence), volume.grid),
+        withheld=evidence.withheld,
+        views=evidence.withheld and _views(evidence.withheld),
+        layout=picture(layout_picture(scan.geometry, volume.grid)),
+        notes=record["notes"],
+        facts=facts | {name: f"{seconds:.1f} s" for name, seconds in times.items()},
+    )
+    log.info("%s Wrote %s", HEADLINES[findings[0].grade], path)
+
+
+def white_of(values: np.ndarray) -> float:
+    """The top of a window that a few dense specks do not set."""
+    return float(np.percentile(values[values >= 0.1 * np.percentile(values, 99.9)], 99)) or 1.0
+
+
+def _layers(volume: Volume, scan: Scan, evidence: Evidence) -> dict[str, dict[str, Any]]:
+    white, coarse = white_of(volume.values), volume.grid.with_size(_COVERAGE_SIZE)
+    nearest = np.ix_(*(np.arange(n) * m // n for n, m in zip(volume.grid.shape, coarse.shape, strict=True)))
+    layers = {
+        "Result": layer(volume.values, (0, white), about="Attenuation in 1/mm."),
+        "tv": layer(evidence.plain, (0, white), about="The same views by total variation, with nothing learned."),
+        "Difference": layer(
+            volume.values - evidence.plain,
+            (-white / 5, white / 5),
+            "blue2red",
+            "The result less tv: what the method added. Be wary of a feature that is here and not in tv.",
+        ),
+    }
+    if evidence.instability is not None:
+        layers["Instability"] = layer(
+            evidence.instability, (0, white_of(evidence.instability)), "inferno", _INSTABILITY
+        )
+    shares = view_shares(scan.geometry, coarse).astype(np.float32)[nearest]
+    return layers | {"Coverage": layer(shares, (0, 1), "viridis", "The share of the views that see each place.")}
+
+
+def _views(withheld: Withheld) -> list[list[Any]]:
+    """For a few: the view's number from 1, and pictures of it, its prediction and their difference."""
+    white, reach = float(withheld.measured.max()) or 1.0, 4 * withheld.error or 1.0
+
+    def grey(image: np.ndarray) -> str:
+        shown = Image.fromarray((255 * image.clip(0, 1)).astype(np.uint8))
+        shown.thumbnail((_VIEW_PIXELS, _VIEW_PIXELS))
+        return picture(shown)
+
+    some = slice(None, None, -(-len(withheld.numbers) // _MOST_VIEWS_SHOWN))
+    return [
+        [number + 1, grey(measured / white), grey(predicted / white), grey(0.5 + (measured - predicted) / (2 * reach))]
+        for number, measured, predicted in zip(
+            withheld.numbers[some], withheld.measured[some], withheld.predicted[some], strict=True
+        )
+    ]
+
+
+def _rounded(point: tuple[float, ...]) -> str:
+    return ", ".join(f"{round(value, 4) + 0:g}" for value in point)

@@ -1,0 +1,1 @@
+"""Methods compared over subjects, view counts and seeds."""
