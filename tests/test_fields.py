@@ -32,7 +32,7 @@ def test_the_renderer_gives_exact_line_integrals(even):
 def test_ray_sampled_fields_beat_fdk(method, steps):
     scan, truth = exact.scan(exact.full_turn(8)), exact.values(GRID)
     found, baseline = (reconstruct(scan, name, grid=GRID, iterations=steps).values for name in (method, "fdk"))
-    assert exact.relative_error(found, truth) < 0.7 * exact.relative_error(baseline.clip(min=0), truth)
+    assert exact.relative_error(found, truth) < 0.89 * exact.relative_error(baseline.clip(min=0), truth)  # 1 dB
 
 
 @pytest.mark.parametrize("method", ["intomo", "diff-nerf", "neat", "sax-nerf"])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 _MEDIAN_OF_ABSOLUTE_NORMAL = 0.6745
-_ATTENUATING = 0.1  # of the scan's large line integrals
+ATTENUATING = 0.1  # of the scan's large line integrals
 _MEDIAN_WIDTH = 5
 
 
@@ -44,5 +44,5 @@ def without_specks(image: np.ndarray) -> np.ndarray:
     return image
 
 
-def in_shadow(line_integrals: np.ndarray) -> np.ndarray:
-    return line_integrals > _ATTENUATING * np.percentile(line_integrals, 99)
+def in_shadow(line_integrals: np.ndarray, depth: float = ATTENUATING) -> np.ndarray:
+    return line_integrals > depth * np.percentile(line_integrals, 99)

@@ -10,7 +10,7 @@ from diffnaf.classical.tv import TvFit
 from diffnaf.field_of_view import choose_grid, margin_for_object
 from diffnaf.geometry import Geometry
 from diffnaf.grid import Grid
-from diffnaf.progress import Progress
+from diffnaf.progress import Progress, quiet
 from diffnaf.projector import Projector
 from diffnaf.resolution import bin_to_grid
 from diffnaf.scan import Scan
@@ -44,7 +44,8 @@ def without_surroundings(scan: Scan, grid: Grid, settings: Settings) -> Scan:
     coarse = bin_to_grid(coarse, whole)
     cut_off = is_cut_off(coarse)
     quick = Settings(settings.device, _ITERATIONS, fast=True, progress=partial(_renamed, settings.progress))
-    fit = TvFit(extended(coarse) if cut_off else coarse, whole, quick)
+    with quiet():
+        fit = TvFit(extended(coarse) if cut_off else coarse, whole, quick)
     values = fit.unit * fit.volume(max(fit.weight, _WEAKEST_WEIGHT))
     return without_outside(_completed(scan, values, whole, grid) if cut_off else scan, values, whole, grid)
 

@@ -42,6 +42,7 @@ class Intomo(Field):
     def __init__(self, size: int, published: bool = False) -> None:
         super().__init__(size, published)
         self.network = _SineMlp(size, 32)
+        self.rate = self.rate if published else 0.012
         self.steps = self.steps and 3 * self.steps
 
     def forward(self, points: Tensor) -> Tensor:
@@ -55,7 +56,7 @@ class Nerf(Field):
         super().__init__(size, published)
         self.coarse, self.fine = (_SineMlp(size, width) for width in ((256, 256) if published else (32, 64)))
         self.samples = 192 if published else max(size // 2, 4)
-        self.rate = self.rate if published else 3e-3
+        self.rate = self.rate if published else 8e-3
         self.steps = self.steps and 2 * self.steps
 
     def forward(self, points: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from diffnaf.settings import Settings
 _ADAM_BETAS, _PUBLISHED_BETAS = (0.9, 0.99), (0.9, 0.999)
 _PUBLISHED_PASSES, _PUBLISHED_ROUND = 3000, 1500
 _ROUND_OVER_FIRST_FIT = 1 / 3
+_LESS_BLUR = -0.14  # in squared voxels: sampling at points blurs far less than the projector does
 _POINTS_PER_BATCH = 2**15
 _FIRST_FIT = "Fitting the field"
 
@@ -35,7 +36,7 @@ class _Views:
 
 class RayFit(FieldFit):
     def __init__(self, make_field: Callable[[int, bool], Field], scan: Scan, grid: Grid, settings: Settings) -> None:
-        scan = match_to_grid(scan, grid)
+        scan = match_to_grid(scan, grid, _LESS_BLUR)
         unit = DataTerm(scan, grid, settings.device).typical_attenuation()
         with seeded(settings.seed):
             field = make_field(max(grid.shape), settings.published)

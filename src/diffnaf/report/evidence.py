@@ -45,6 +45,10 @@ class Evidence:
     instability: np.ndarray | None = None
 
 
+def local_rms(difference: np.ndarray) -> np.ndarray:
+    return np.sqrt(gaussian_filter(difference**2, _INSTABILITY_BLUR))
+
+
 def gather(result: np.ndarray, whole: Scan, space: WorkingSpace, method: Method, settings: Settings) -> Evidence:
     """The method made the `result` in `space`, from the `whole` scan."""
     is_tv, for_tv = method is METHODS["tv"], replace(settings, iterations=None)
@@ -53,7 +57,7 @@ def gather(result: np.ndarray, whole: Scan, space: WorkingSpace, method: Method,
     plain = result if is_tv else space.cropped_array(tv(scan, grid, for_tv))
     evidence = Evidence(plain, unexplained_share(whole, settings.device))
     kept, numbers = split_views(len(scan))
-    if len(scan) < _FEWEST_VIEWS or not (scan.weights[kept].any() and scan.weights[numbers].any()):
+    if len(scan) < _FEWEST_VIEWS or not (scan.weights[kept].any() and trusted(scan)[numbers].any()):
         return evidence
 
     rehearsed = method.run(scan[kept], grid, replace(settings, budget=Budget(settings.budget.seconds))).detach()
@@ -62,10 +66,10 @@ def gather(result: np.ndarray, whole: Scan, space: WorkingSpace, method: Method,
     measured, usable = withheld.line_integrals, trusted(withheld)
     predicted, by_tv = (Projector(withheld.geometry, grid)(each).cpu().numpy() for each in (rehearsed, rehearsed_tv))
     errors = (predicted - measured, by_tv - measured, pixel_noise(scan) * matched_noise(scan[numbers], grid))
-    change = np.square(result - space.cropped_array(rehearsed))
+    some = np.ix_(range(len(numbers)), usable.any((0, 2)), usable.any((0, 1)))
     return replace(
         evidence,
         agreement=measure_agreement(whole, settings),
-        withheld=Withheld(numbers, measured * usable, predicted * usable, *(rms(error[usable]) for error in errors)),
-        instability=np.sqrt(gaussian_filter(change, _INSTABILITY_BLUR)),
+        withheld=Withheld(numbers, (measured * usable)[some], (predicted * usable)[some], *(rms(error[usable]) for error in errors)),
+        instability=local_rms(result - space.cropped_array(rehearsed)),
     )

@@ -11,11 +11,11 @@ from diffnaf.scan import Scan
 from diffnaf.truncation import is_cut_off
 from diffnaf.volume import Volume
 
-_CLEARLY_BETTER = 0.9
-_NOTABLE_SHIFT, _HARMFUL_SHIFT = 0.3, 0.5  # in voxels
+_SOMEWHAT_BETTER, _CLEARLY_BETTER = 0.95, 0.9  # right scans, measured ones too, come to 0.98 or more
+_NOTABLE_SHIFT, _HARMFUL_SHIFT = 0.15, 0.3  # in voxels
 _WORSE_THAN_TV = 1.1
 _BLIND_DEGREES = 20
-_WIDELY = 0.25  # of the pixels on the side edges
+_DEEP_SHADOW = 0.5
 
 
 class Grade(IntEnum):
@@ -56,9 +56,9 @@ def _on_the_geometry(evidence: Evidence, voxel: float) -> Iterator[Finding]:
     if (agreement.reversed_cost or 1) < _CLEARLY_BETTER:
         yield Finding(Grade.BAD, "The views fit clearly better with the sense of rotation reversed.")
     shift = agreement.shift / voxel
-    if agreement.moved_cost < _CLEARLY_BETTER and shift > _NOTABLE_SHIFT:
+    if agreement.moved_cost < _SOMEWHAT_BETTER and shift > _NOTABLE_SHIFT:
         yield Finding(
-            Grade.BAD if shift > _HARMFUL_SHIFT else Grade.DOUBTFUL,
+            Grade.BAD if agreement.moved_cost < _CLEARLY_BETTER and shift > _HARMFUL_SHIFT else Grade.DOUBTFUL,
             f"The views disagree on where the object is, by {agreement.shift:.2g} mm or {shift:.1f} voxels. It moved, "
             "or the geometry is wrong; --calibrate may mend that.",
         )
@@ -84,5 +84,5 @@ def _on_coverage(scan: Scan, volume: Volume) -> Iterator[Finding]:
     if (tilt := worst_tilt(scan.geometry, volume.grid)) > _BLIND_DEGREES:
         text = f"Some surfaces are {tilt:.0f} degrees from every ray. No view shows them, so they are guessed."
         yield Finding(Grade.DOUBTFUL, text)
-    if is_cut_off(scan, _WIDELY):
+    if is_cut_off(scan, _DEEP_SHADOW):
         yield Finding(Grade.DOUBTFUL, "The object is wider than the views, so the level of its attenuation is a guess.")

@@ -66,7 +66,7 @@ def write_report(
     facts |= {"Weights": " ".join((record["weights"] or {"": "none"}).values())}
     choices = dict(record["settings"])
     choices |= choices.pop("variant")
-    facts |= {name: "default" if value is None else value for name, value in choices.items()}
+    facts |= {name: "not set" if value is None else value for name, value in choices.items()}
     facts |= {name: version(name) for name in ("diffnaf", "torch", "numba", "numpy")}
     write_page(
         "volume.html",

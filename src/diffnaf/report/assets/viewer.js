@@ -2,12 +2,13 @@ const byId = (id) => document.getElementById(id);
 const layers = JSON.parse(byId("layers").textContent);
 const short = (number) => Number(number.toPrecision(3));
 const viewer = new niivue.Niivue({
-  isRuler: true,
   isColorbar: true,
   isNearestInterpolation: true,
   isOrientationTextVisible: false,
   dragAndDropEnabled: false,
-  crosshairGap: 12,
+  crosshairWidth: 0.3,
+  crosshairWidthUnit: "percent",
+  crosshairColor: [1, 0.6, 0, 1],
   multiplanarShowRender: niivue.SHOW_RENDER.ALWAYS,
   multiplanarLayout: niivue.MULTIPLANAR_TYPE.GRID,
 });
@@ -27,6 +28,16 @@ function setWindow(low, high) {
   viewer.updateGLVolume();
 }
 
+// NiiVue's own ruler is always 10 cm long.
+function showScale() {
+  const slice = viewer.screenSlices.find(({ axCorSag }) => axCorSag === niivue.SLICE_TYPE.AXIAL);
+  if (!slice) return;
+  const mm = 10 ** Math.floor(Math.log10(slice.fovMM[0] / 2));
+  const pixels = (mm / slice.fovMM[0]) * Math.abs(slice.leftTopWidthHeight[2]);
+  byId("scale").style.width = `${(pixels * byId("canvas").clientWidth) / byId("canvas").width}px`;
+  byId("scale").textContent = `${short(mm)} mm`;
+}
+
 function show(index) {
   const place = Array.from(viewer.scene.crosshairPos);
   shown = index;
@@ -37,11 +48,12 @@ function show(index) {
   showWindow();
   viewer.createOnLocationChange();
   viewer.drawScene();
+  showScale();
 }
 
 viewer.onLocationChange = ({ mm, vox }) => {
   const values = layers.map((layer) => `${layer.name} ${short(layer.image.getValue(...vox.slice(0, 3)))}`);
-  byId("readout").textContent = `x, y, z = ${[0, 1, 2].map((axis) => mm[axis].toFixed(2)).join(", ")} mm: ${values.join(", ")}`;
+  byId("readout").textContent = `x, y, z = ${[0, 1, 2].map((axis) => Number(mm[axis].toFixed(4))).join(", ")} mm: ${values.join(", ")}`;
 };
 viewer.onIntensityChange = (image) => {
   setWindow(image.cal_min, image.cal_max);
@@ -61,3 +73,4 @@ for (const layer of layers) {
 }
 for (const button of document.getElementsByName("layer")) button.onchange = () => show(Number(button.value));
 show(0);
+new ResizeObserver(() => setTimeout(showScale, 200)).observe(byId("canvas"));
