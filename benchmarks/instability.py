@@ -12,7 +12,9 @@ if __name__ == "__main__":
     print("| Object | Views | Flaw | Rank correlation | True error over instability |")
     for case in (CASES[number] for number in (1, 4, 6, 8, 11, 16, 18, 21)):
         scan, truth = make(case)
-        result, fewer = (diffnaf.reconstruct(s, grid=truth.grid).values for s in (scan, scan[split_views(len(scan))[0]]))
+        result, fewer = (
+            diffnaf.reconstruct(s, grid=truth.grid).values for s in (scan, scan[split_views(len(scan))[0]])
+        )
         inside = truth.values > 0.1 * np.percentile(truth.values, 99)
         instability, error = (local_rms(result - other)[inside] for other in (fewer, truth.values))
         correlation, ratio = spearmanr(instability, error)[0], np.median(error / instability)

@@ -118,3 +118,12 @@ def test_an_error_is_all_that_reaches_stderr(write_folder, tmp_path):
 def test_the_command_and_inspect_need_no_torch(write_folder):
     code = f"import sys, diffnaf.cli; diffnaf.inspect({str(write_folder())!r}); assert 'torch' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_importing_changes_no_global_state():
+    state = (
+        "[dict(os.environ), torch.get_num_threads(), torch.get_rng_state().tolist(), torch.is_grad_enabled(), "
+        "numpy.geterr(), logging.getLogger().handlers[:], logging.getLogger('diffnaf').level]"
+    )
+    code = f"import os, logging, numpy, torch; before = {state}; from diffnaf import *; assert before == {state}"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

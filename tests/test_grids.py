@@ -3,10 +3,11 @@ from functools import partial
 import exact
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from diffnaf import Geometry, Grid, InputError, Scan
+from diffnaf import Geometry, Grid, InputError, Scan, Volume, reconstruct
 from diffnaf.field_of_view import choose_grid, field_of_view, margin_for_object
 from diffnaf.resolution import match_to_grid
 
@@ -64,3 +65,11 @@ def test_views_are_blurred_by_the_same_part_of_a_voxel_at_any_pitch(pixel):
     profile = matched.line_integrals[0, 0]
     places = np.arange(len(profile)) * matched.geometry.pitch[0, 1] / 2
     assert np.cov(places, aweights=profile, ddof=0) == pytest.approx(0.4**2, rel=0.01)
+
+
+def test_tensors_go_in_and_come_out(sparse_scan):
+    geometry = Geometry(torch.tensor(sparse_scan.geometry.vectors), sparse_scan.geometry.detector_shape)
+    views = torch.tensor(sparse_scan.line_integrals, requires_grad=True)
+    found, expected = (reconstruct(scan, "fdk", size=8) for scan in (Scan(geometry, 1 * views), sparse_scan))
+    assert torch.equal(found.tensor(), torch.from_numpy(expected.values))
+    assert np.array_equal(Volume(found.tensor().requires_grad_(), found.grid).values, expected.values)

@@ -6,6 +6,7 @@ import pytest
 
 from diffnaf import (
     Geometry,
+    Grid,
     InputError,
     Volume,
     load_scan,
@@ -15,6 +16,7 @@ from diffnaf import (
     source_arrays,
     source_ring,
 )
+from diffnaf.surroundings import working_grid
 
 DISTANCES = 'unit = "mm"\nsource_to_axis = 120\nsource_to_detector = 200\npixel = 2.8\nimages = "views.npy"\n'
 SIZES = {"source_to_axis": 120, "source_to_detector": 200, "pixel": 2.8}
@@ -143,3 +145,9 @@ def test_simulated_stationary_scanners(layout, run, tmp_path):
     assert scan.geometry.has_fixed_panels() == (layout == "arrays")
     assert scan.unknowns == {"sources"}
     exact.assert_right(reconstruct(scan, "tv", grid=grid))
+
+
+def test_a_grid_that_holds_an_object_wider_than_the_views_needs_no_guess():
+    scan = exact.scan(exact.turntable(TURN, (28, 22)), body(32, 25, 18))
+    assert working_grid(scan, Grid((40, 40, 28), 1.7))[1]
+    assert not working_grid(scan, Grid((22, 22, 28), 1.7))[1]

@@ -123,6 +123,10 @@ class Geometry:
         """From each source to its detector's plane."""
         return np.abs(np.linalg.det(self._ray_basis())) / self.pixel_area
 
+    def axis_about(self, centre: ArrayLike) -> int:
+        """Which of x, y and z the rays to this point run least along; the last, if they tie."""
+        return 2 - int(np.argmin(np.square(self.source - np.asarray(centre)).sum(0)[::-1]))
+
     def panels(self) -> NDArray[np.intp]:
         """For each view, the number of its panel's place, in the order of first use."""
         return self._numbered(self.vectors[:, 1:])

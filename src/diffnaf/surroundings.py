@@ -29,7 +29,9 @@ def working_grid(scan: Scan, grid: Grid) -> tuple[Grid, bool]:
     """The grid with a margin for the object, and whether that holds all of it."""
     margin = margin_for_object(scan, grid)
     padded = grid.padded(margin)
-    if padded.count <= max(_AFFORDABLE_VOXELS, _AFFORDABLE_GROWTH * grid.count) and not is_cut_off(scan):
+    # A grid that is wider than the views says where the object ends, which settles more than any guess.
+    needs_guess = np.delete(margin, scan.geometry.axis_about(grid.centre)).any() and is_cut_off(scan)
+    if padded.count <= max(_AFFORDABLE_VOXELS, _AFFORDABLE_GROWTH * grid.count) and not needs_guess:
         return padded, True
     near = np.maximum(np.ceil(_NEAR_MARGIN * np.array(grid.shape)), _LEAST_NEAR_MARGIN)
     return grid.padded(np.minimum(margin, near)), False

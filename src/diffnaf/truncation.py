@@ -52,8 +52,7 @@ def object_box(scan: Scan, box: Grid) -> Grid:
         return box.padded(margin)
     margin = np.maximum(margin, margin_for_object(extended(scan), box))
     # The rays spread along the axis too, on their way through so wide an object.
-    rays = scan.geometry.source - box.centre
-    axis = np.square(rays).sum(0).argmin()
+    rays, axis = scan.geometry.source - box.centre, scan.geometry.axis_about(box.centre)
     spread = box.padded(margin).extent.max() / 2 / np.linalg.norm(rays, axis=1).min()
     margin[axis] = margin[axis] and max(margin[axis], np.ceil(min(spread, 1) * box.shape[axis] / 2))
     return box.padded(margin)

@@ -60,6 +60,8 @@ def diff_naf_plus(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
     share = float(np.clip(confirmed, 0, trust_in_views(data, plain, noise)))
     del problem, rehearsed, rehearsed_start, change
     log.info("Withheld views confirm %.0f %% of the refiner's change to the TV result, and that is kept.", 100 * share)
+    if share < 1 and settings.rounds is None:  # further steps would go further the way that was not borne out
+        steps = _FEW_STEPS
     if share:
         plain = plain.lerp(refine(network, Problem(data, start, noise, weight), settings, steps), share)
     return unit * plain

@@ -59,6 +59,7 @@ def refine(
     """
     data, scale = problem.data.sharpened(), float(np.hypot(0.008, problem.noise))
     damping = _DAMPING * (problem.noise**2 + _ALIASING**2)
+    axis = data.projector.geometry.axis_about(data.projector.grid.centre) - 3  # from the end; in training, the last
     unseen = unseen_edges(problem.start, data.projector.geometry, data.projector.grid)
 
     def advance(step: int, state: Tensor, spread: Tensor) -> Sequence[Tensor]:
@@ -69,7 +70,7 @@ def refine(
         conditions = _conditions(problem, step)
         if observe:
             observe(clues, conditions)
-        residual, log_spread = predict(network, clues, conditions, _scan_axis(data), step, looks)
+        residual, log_spread = predict(network, clues, conditions, axis, step, looks)
         return (clues.consistent - residual).clamp_(min=0), log_spread.exp().clamp_(*_SPREAD_RANGE)
 
     mean, estimate, spread = problem.start, problem.start.clone(), torch.full_like(problem.start, _USUAL_SPREAD)
@@ -85,9 +86,3 @@ def _conditions(problem: Problem, step: int) -> Tensor:
     views_per_voxel = len(problem.data) / np.median(problem.start.shape)
     ratios = np.clip([views_per_voxel / 0.25, problem.noise / 0.006, problem.weight / 0.006], 0.15, 12)
     return problem.start.new_tensor([step == 0, 2 / (step + 1) - 1, *np.log(ratios)])
-
-
-def _scan_axis(data: DataTerm) -> int:
-    """The grid's axis that the rays run least along, counted from the end. In training it is the last."""
-    rays = data.projector.geometry.source - data.projector.grid.centre
-    return -1 - int(np.argmin(np.square(rays).sum(0)[::-1]))

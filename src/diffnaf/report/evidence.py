@@ -70,6 +70,8 @@ def gather(result: np.ndarray, whole: Scan, space: WorkingSpace, method: Method,
     return replace(
         evidence,
         agreement=measure_agreement(whole, settings),
-        withheld=Withheld(numbers, (measured * usable)[some], (predicted * usable)[some], *(rms(error[usable]) for error in errors)),
+        withheld=Withheld(
+            numbers, (measured * usable)[some], (predicted * usable)[some], *(rms(error[usable]) for error in errors)
+        ),
         instability=local_rms(result - space.cropped_array(rehearsed)),
     )

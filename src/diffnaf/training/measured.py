@@ -42,7 +42,7 @@ class DenseScan:
         """A few evenly spread input views of a slab across the axis, the other views of it, and its truth."""
         count = min(round(np.exp(random.uniform(*np.log(_SPARSE_VIEWS)))), len(self.inputs) * 2 // 3)
         views = ((np.arange(count) + random.random()) * len(self.inputs) / count).astype(np.intp)
-        axis = int(np.square(self.inputs.geometry.source).sum(0).argmin())
+        axis = self.inputs.geometry.axis_about(0)
         length = self.truth.shape[axis]
         thickness = min(thickness, length)
         mass = np.convolve(self.truth.movedim(axis, 0).sum((1, 2)).double().cpu(), np.ones(thickness), "valid")
