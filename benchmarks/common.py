@@ -9,6 +9,8 @@ import numpy as np
 from scipy import ndimage
 
 import diffnaf
+from diffnaf import evaluation
+from diffnaf.blocks import volume_means
 from diffnaf.classical import tv
 from diffnaf.classical.tv import TvFit
 from diffnaf.phantoms import PHANTOMS
@@ -39,8 +41,8 @@ def subject(name: str, size: int) -> diffnaf.Volume:
 
 def halved(volume: diffnaf.Volume) -> diffnaf.Volume:
     """The truth for a reconstruction: scans come from a finer grid than any method works on."""
-    x, y, z = np.floor_divide(volume.grid.shape, 2)
-    return diffnaf.Volume(volume.values.reshape(x, 2, y, 2, z, 2).mean((1, 3, 5)), volume.grid.with_shape((x, y, z)))
+    values = volume_means(volume.values, (2, 2, 2))
+    return diffnaf.Volume(values, volume.grid.with_shape(values.shape))
 
 
 def measured(volume: diffnaf.Volume, geometry: diffnaf.Geometry, photons: float) -> diffnaf.Scan:
@@ -66,4 +68,4 @@ def tv_and_default(scan: diffnaf.Scan, **options) -> tuple[diffnaf.Volume, diffn
 
 
 def psnr(values: np.ndarray, truth: np.ndarray, peak: float | None = None) -> float:
-    return float(10 * np.log10((peak or truth.max()) ** 2 / np.mean((values.clip(min=0) - truth) ** 2, dtype=float)))
+    return evaluation.psnr(values.clip(min=0), truth, peak or truth.max())

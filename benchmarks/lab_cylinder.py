@@ -7,10 +7,12 @@ import numpy as np
 from common import SHARED, parser, tv_and_default
 
 import diffnaf
+from diffnaf.slice_picture import slice_picture
 
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--views", type=int, nargs="+", default=[20, 50])
+    options.add_argument("--picture", help="a PNG file for slices from the last number of views")
     arguments, folder = options.parse_args(), SHARED / "real" / "lab_cylinder"
     whole = diffnaf.load_scan(folder)
     for views in arguments.views:
@@ -25,3 +27,6 @@ if __name__ == "__main__":
         print(f"{views} views against {np.sum(~used)}; share kept {share:.2f}. RMS difference per metre:")
         for name, volume in (results | {"tv": plain, "diff-naf-plus": refined}).items():
             print(f"  {name:14}{1000 * np.sqrt(np.mean((volume.values - reference)[seen] ** 2)):.3f}", flush=True)
+    if arguments.picture:
+        shown = {f"FDK, {views} views": results["fdk"].values, f"diffnaf, {views} views": refined.values}
+        slice_picture(shown | {f"FDK, the other {np.sum(~used)}": reference}, 0.04, 0.32).save(arguments.picture)

@@ -40,5 +40,5 @@ if __name__ == "__main__":
             )
             writer.start()
             writer.join()
-            seconds, peak, printed = whole_process(*command, "reconstruct", scan, "-o", output, *passed_on)
+            seconds, peak, printed = whole_process(*command, "reconstruct", scan, "-o", output, "--force", *passed_on)
         print(f"{printed}{size}³, {arguments.views} views of {2 * size}²: {seconds:.1f} s, {peak:.2f} GB", flush=True)

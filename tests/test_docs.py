@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import tifffile
 
-from diffnaf import load_scan, reconstruct
+from diffnaf import load_scan, load_volume, reconstruct
 from diffnaf.io.tables import read_vectors
+from diffnaf.layouts import Turntable
 from diffnaf.methods import METHODS
+from diffnaf.phantoms import PHANTOMS, head
 from diffnaf.study.plan import read_plan
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -51,3 +53,49 @@ def test_the_study_example_reads(tmp_path):
     example = re.search(r"```toml\n(.*?)```", (DOCS / "studies.md").read_text("utf-8"), re.DOTALL)[1]
     (tmp_path / "study.toml").write_text(example)
     assert len(list(read_plan(tmp_path / "study.toml").runs())) == 18
+
+
+def commands(page):
+    return re.findall(r"^diffnaf (.*)", page.read_text("utf-8"), re.MULTILINE)
+
+
+def test_the_first_scan_page_works(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("my_scan").mkdir()
+    settings = re.search(r"```toml\n(.*?)```", (DOCS / "first_scan.md").read_text("utf-8"), re.DOTALL)[1]
+    Path("my_scan/scan.toml").write_text(settings.replace("0.74052", "2.6").replace("step = 1", "step = 9"))
+    table = Turntable(308.7, 457.7, (2.6, 2.6), np.arange(40) * 9.0, axis_column=16, horizontal=True)
+    for view, image in enumerate(exact.counts(table.geometry((32, 26)))):
+        tifffile.imwrite(f"my_scan/{view}.tif", image)
+    for command in commands(DOCS / "first_scan.md"):
+        assert run(*command.replace("--size 64", "--size 16").split())[0] == 0
+    exact.assert_right(load_volume("volume.nii.gz"))
+    assert "Good:" in Path("report.html").read_text("utf-8")
+
+
+def test_the_readme_works(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(PHANTOMS, "head", lambda *_: head(24))
+    readme = DOCS.parent / "README.md"
+    assert [run(*command.split())[0] for command in commands(readme)] == [0, 0]
+    exec(re.search(r"```python\n(.*?)```", readme.read_text("utf-8"), re.DOTALL)[1], {})
+    assert load_volume("volume.nii.gz").values.max() == pytest.approx(0.05, rel=0.3)
+
+
+def test_links_lead_somewhere():
+    for page in [*DOCS.glob("*.md"), DOCS.parent / "README.md"]:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / name if name else page
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8", "replace"), re.MULTILINE) if anchor else []
+            assert target.exists()
+            assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], page
+
+
+def test_imports_run_the_way_that_the_architecture_says():
+    rows = re.findall(r"^\| (`.*?) \|", (DOCS / "architecture.md").read_text("utf-8"), re.MULTILINE)
+    level = {name: number for number, row in enumerate(rows) for name in re.findall(r"`(\w+)`", row)}
+    package = DOCS.parent / "src" / "diffnaf"
+    for path in package.rglob("[!_]*.py"):
+        own = level[path.relative_to(package).parts[0].removesuffix(".py")]
+        for name in re.findall(r"from diffnaf\.(\w+)", path.read_text("utf-8")):
+            assert level[name] <= own, (path, name)

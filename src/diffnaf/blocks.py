@@ -11,6 +11,11 @@ ATTENUATING = 0.1  # of the scan's large line integrals
 _MEDIAN_WIDTH = 5
 
 
+def every_nth(count: int, most: int) -> slice:
+    """Up to so many of `count`, in equal steps."""
+    return slice(None, None, -(-count // most))
+
+
 def block_means(images: np.ndarray, sides: tuple[int, int]) -> np.ndarray:
     """As float32. A remainder at the far edges is dropped."""
     rows, columns = (count // side for count, side in zip(images.shape[-2:], sides, strict=True))

@@ -1,11 +1,8 @@
 """Simulate a phantom, reconstruct it in three ways, and compare."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
-from PIL import Image, ImageDraw
-
+from diffnaf.blocks import volume_means
 from diffnaf.errors import InputError
 from diffnaf.evaluation import psnr
 from diffnaf.io.files import check_writable, replacing
@@ -15,9 +12,9 @@ from diffnaf.progress import Progress
 from diffnaf.reconstruction import reconstruct
 from diffnaf.report.page import layer, viewer, write_page
 from diffnaf.simulation import simulate
+from diffnaf.slice_picture import slice_picture
 
 _FINER = 2  # the scan comes from a finer grid than any method works on
-_TILE, _CAPTION = 256, 28
 
 
 def run_demo(picture: Path, size: int, views: int, device: str | None, progress: Progress) -> dict[str, float]:
@@ -27,7 +24,7 @@ def run_demo(picture: Path, size: int, views: int, device: str | None, progress:
     check_writable(picture)
     phantom = head(_FINER * size)
     scan, grid = simulate(phantom, views=views, arc=180, device=device), phantom.grid.with_size(size)
-    truth = phantom.values.reshape((size, _FINER) * 3).mean((1, 3, 5))
+    truth = volume_means(phantom.values, (_FINER,) * 3)
     scores, volumes = {}, {"Phantom": truth}
     for method in ("fdk", "sart", DEFAULT_METHOD):
         values = reconstruct(scan, method, grid=grid, device=device, progress=progress).values.clip(min=0)
@@ -35,7 +32,7 @@ def run_demo(picture: Path, size: int, views: int, device: str | None, progress:
         volumes[f"{method}  {scores[method]:.1f} dB"] = values
     white = 0.85 * truth.max()
     with replacing(picture) as draft:
-        _slices(volumes, white).save(draft, "PNG")
+        slice_picture(volumes, white).save(draft, "PNG")
     write_page(
         "comparison.html",
         picture.with_suffix(".html"),
@@ -47,15 +44,3 @@ def run_demo(picture: Path, size: int, views: int, device: str | None, progress:
         figures={},
     )
     return scores
-
-
-def _slices(volumes: Mapping[str, np.ndarray], white: float) -> Image.Image:
-    """A captioned column for each volume: its middle slices across z and across x."""
-    sheet = Image.new("L", (_TILE * len(volumes), _CAPTION + 2 * _TILE))
-    for column, (caption, values) in enumerate(volumes.items()):
-        ImageDraw.Draw(sheet).text((column * _TILE + 12, 6), caption, fill=255, font_size=18)
-        middle = len(values) // 2
-        for row, plane in enumerate((values[:, :, middle], values[middle])):
-            tile = Image.fromarray((255 * (np.rot90(plane) / white).clip(0, 1)).astype(np.uint8))
-            sheet.paste(tile.resize((_TILE, _TILE), Image.Resampling.NEAREST), (column * _TILE, _CAPTION + row * _TILE))
-    return sheet

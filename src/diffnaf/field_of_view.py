@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.ndimage import uniform_filter
 
-from diffnaf.blocks import in_shadow
+from diffnaf.blocks import every_nth, in_shadow
 from diffnaf.errors import InputError
 from diffnaf.geometry import Floats, Geometry
 from diffnaf.grid import Grid
@@ -59,7 +59,7 @@ def choose_grid(
 
 def field_of_view(geometry: Geometry) -> Grid:
     """The box around the points that nearly all views see, as a grid of one voxel."""
-    geometry = geometry[_sampled(len(geometry))]
+    geometry = geometry[every_nth(len(geometry), _MOST_VIEWS_SAMPLED)]
     centre, nearest = _meeting_point(geometry)
     if (geometry.locate([centre])[2] <= 0).mean() > 0.5:
         raise InputError("The views look away from one another. Give each view's source before its detector centre.")
@@ -78,14 +78,17 @@ def field_of_view(geometry: Geometry) -> Grid:
 
 def view_shares(geometry: Geometry, grid: Grid) -> np.ndarray:
     """[x, y, z]: the share of the views that see each voxel."""
-    geometry, points = geometry[_sampled(len(geometry))], _points(grid).reshape(grid.shape[0], -1, 3)
+    geometry, points = (
+        geometry[every_nth(len(geometry), _MOST_VIEWS_SAMPLED)],
+        _points(grid).reshape(grid.shape[0], -1, 3),
+    )
     counts = np.stack([_sees(geometry, layer, np.array(grid.centre)).sum(0) for layer in points])
     return counts.reshape(grid.shape) / len(geometry)
 
 
 def check_placement(geometry: Geometry, grid: Grid) -> None:
     """Refuse a grid that no real scanner with this geometry could have imaged."""
-    geometry, centre = geometry[_sampled(len(geometry))], np.array(grid.centre)
+    geometry, centre = geometry[every_nth(len(geometry), _MOST_VIEWS_SAMPLED)], np.array(grid.centre)
     if np.median(geometry.locate([centre])[2]) > _DEEPEST_CENTRE:
         fault = "The detector stands between the source and"
     elif (np.abs(geometry.source - centre) < grid.extent / 4).all(1).any():
@@ -102,7 +105,7 @@ def margin_for_object(scan: Scan, grid: Grid) -> Floats:
 
     The evidence is attenuation on rays that miss the grid, or on the detector's edge.
     """
-    scan = scan[_sampled(len(scan))]
+    scan = scan[every_nth(len(scan), _MOST_VIEWS_SAMPLED)]
     rows, columns = np.ix_(*(np.linspace(0, n - 1, _SAMPLES_ACROSS).astype(int) for n in scan.geometry.detector_shape))
     values = uniform_filter(scan.line_integrals, (1, 3, 3))[:, rows, columns]
 
@@ -120,10 +123,6 @@ def margin_for_object(scan: Scan, grid: Grid) -> Floats:
         if len(offsets) > len(scan):  # more than noise or a stray pixel would give
             reach[axis] = max(_BEYOND_THE_EDGE * np.percentile(offsets, 99), 1)
     return np.ceil((reach - 1) * grid.shape / 2)
-
-
-def _sampled(views: int) -> slice:
-    return slice(None, None, -(-views // _MOST_VIEWS_SAMPLED))
 
 
 def _points(grid: Grid) -> Floats:

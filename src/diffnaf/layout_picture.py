@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
+from diffnaf.blocks import every_nth
 from diffnaf.geometry import Geometry
 from diffnaf.grid import Grid
 
@@ -14,7 +15,7 @@ _SIGHTS = {"From +z: x right, y up": (0, 1), "From -y: x right, z up": (0, 2), "
 
 def layout_picture(geometry: Geometry, grid: Grid) -> Image.Image:
     """Along each axis, at one scale. The first view has its rays, and a mark on its first pixel."""
-    drawn = geometry[:: -(-len(geometry) // _MOST_VIEWS_DRAWN)]
+    drawn = geometry[every_nth(len(geometry), _MOST_VIEWS_DRAWN)]
     rows, columns = geometry.detector_shape
     corners = drawn.source[:, None] + drawn.rays(
         np.array([0, 0, rows, rows]) - 0.5, np.array([0, columns, columns, 0]) - 0.5

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import distance_transform_edt
 
-from diffnaf.blocks import ATTENUATING, in_shadow
+from diffnaf.blocks import ATTENUATING, every_nth, in_shadow
 from diffnaf.field_of_view import field_of_view, margin_for_object
 from diffnaf.geometry import Geometry
 from diffnaf.grid import Grid
@@ -21,7 +21,7 @@ _INNER_EDGE = 0.6  # of the other edge's distance from the middle of the field o
 
 def is_cut_off(scan: Scan, depth: float = ATTENUATING) -> bool:
     """Whether the object's shadow leaves the detector sideways. A half fan's inner edge does not count."""
-    scan = scan[:: -(-len(scan) // _MOST_VIEWS_JUDGED)]
+    scan = scan[every_nth(len(scan), _MOST_VIEWS_JUDGED)]
     rows, columns = (max(side // _JUDGED_COLUMNS, 1) for side in scan.geometry.detector_shape)
     edges = in_shadow(scan.binned((rows, columns)).line_integrals, depth)[..., [0, -1]]
     return edges.mean() > _CUT_OFF and (edges & _outer_edges(scan.geometry)[:, None]).mean() > _CUT_OFF

@@ -15,7 +15,7 @@ SUSPECT, HOPELESS = 0.1, 0.15
 _TRIALS = ((24, 0.8, 20), (40, 2.0, 60))
 _NOISE_ALLOWED = 2.0
 _VIEWS_FOR_NOISE = 6
-_STEP = 0.9  # the data term's norm of 1 is an estimate from below
+_STEP = 0.75  # the data term's norm of 1 is an estimate from below
 CAUSES = (
     "angles that are wrong, in other units or out of the images' order; an axis that is horizontal, or far from where "
     "it is said to be; a wrong sense of rotation, pixel size or air level; an object that moved"

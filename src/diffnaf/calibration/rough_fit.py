@@ -9,10 +9,10 @@ from diffnaf.classical.primal_dual import Iterate, descend
 from diffnaf.data_term import DataTerm
 from diffnaf.field_of_view import field_of_view
 from diffnaf.geometry import Geometry
-from diffnaf.io.selection import evenly_spread
 from diffnaf.projector import Projector
 from diffnaf.resolution import binning_for, lies_on_its_side, match_to_grid, upright
 from diffnaf.scan import Scan
+from diffnaf.selection import evenly_spread
 from diffnaf.truncation import object_box
 from diffnaf.variation import total_variation
 

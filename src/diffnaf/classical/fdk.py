@@ -10,6 +10,7 @@ from diffnaf.data_term import filter_rows, padded_length
 from diffnaf.errors import InputError
 from diffnaf.geometry import Floats, Geometry
 from diffnaf.grid import Grid
+from diffnaf.memory import require_memory
 from diffnaf.orbit import Orbit, fit_orbit
 from diffnaf.progress import steps
 from diffnaf.projector import Projector
@@ -23,6 +24,7 @@ _MOST_TILT_DEGREES = 5.0
 _HALF_FAN, _FURTHEST_AXIS_ON_AN_ARC, _FURTHEST_AXIS = 0.05, 0.1, 0.48  # the axis's offset, in detector widths
 _WIDEST_GAP_OVER_NEXT = 2.0
 _VIEWS_PER_BATCH = 16
+_BYTES_PER_EXTENDED_PIXEL = 90
 
 
 def fdk(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
@@ -32,6 +34,7 @@ def fdk(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
     if not arc.is_full:
         _require_centred(scan.geometry, orbit, _FURTHEST_AXIS_ON_AN_ARC)
     if arc.overlap or is_cut_off(scan):  # a half fan needs the room too, for the filter's tails
+        require_memory(_BYTES_PER_EXTENDED_PIXEL * scan.weights.size, "Widening the views", "Use fewer --views.")
         scan = extended(scan)
     projector, volume = Projector(scan.geometry, grid), torch.zeros(grid.shape, device=settings.device)
     margin = scan.geometry.detector_shape[1] // 4

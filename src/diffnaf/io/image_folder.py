@@ -38,7 +38,7 @@ def read_image_folder(path: Path, text: str) -> Description:
 def save_scan(scan: Scan, folder: str | PathLike[str]) -> None:
     """Write a new folder of float TIFF line integrals and a vectors.txt, atomically. Masked pixels become NaN.
 
-    Other weights go into mask.tif. A grid, and what is left to calibrate, go into a scan.toml.
+    Other weights go into masks. A grid, and what is left to calibrate, go into a scan.toml.
     """
     folder = Path(folder)
     check_new_folder(folder)
@@ -48,7 +48,8 @@ def save_scan(scan: Scan, folder: str | PathLike[str]) -> None:
         for index, image in enumerate(np.where(scan.weights > 0, scan.line_integrals, np.nan)):
             tifffile.imwrite(draft / "views" / f"view_{index:04}.tif", image, description=PREPARED, metadata=None)
         if not np.isin(scan.weights, (0, 1)).all():
-            tifffile.imwrite(draft / "mask.tif", scan.weights, photometric="minisblack", compression="zlib")
+            for index, weights in enumerate(scan.weights):
+                tifffile.imwrite(draft / "views" / f"mask_{index:04}.tif", weights, compression="zlib")
         if scan.grid or scan.unknowns or scan.geometry.has_fixed_panels():
             (draft / "scan.toml").write_text(_settings(scan), "utf-8")
         if folder.exists():

@@ -23,11 +23,11 @@ from diffnaf.io.scanners.rtk import ROOT, read_rtk
 from diffnaf.io.scanners.skyscan import read_skyscan
 from diffnaf.io.scanners.tescan import read_tescan
 from diffnaf.io.scanners.waygate import read_waygate
-from diffnaf.io.selection import evenly_spread
 from diffnaf.io.text import MOST_VIEWS, read_text
 from diffnaf.preparation.radiographs import Radiographs, Values
 from diffnaf.preparation.steps import prepare
 from diffnaf.scan import Scan
+from diffnaf.selection import evenly_spread
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ class Source:
     geometry: Geometry
 
     def distinct_views(self) -> int:
-        return len(self.geometry) - self.geometry.last_repeats_first()
+        return len(self.geometry) - (self.geometry.last_repeats_first() and not self.radiographs.prepared)
 
     def chosen(self, views: int | None) -> NDArray[np.intp]:
         return evenly_spread(self.distinct_views(), None if views == len(self.geometry) else views)

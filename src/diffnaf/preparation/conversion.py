@@ -9,6 +9,7 @@ from diffnaf.preparation.air import air_level, guess_values
 from diffnaf.preparation.bad_pixels import faulty_pixels, lit_pixels, saturation_level
 from diffnaf.preparation.radiographs import Radiographs, Reference
 from diffnaf.scan import Images
+from diffnaf.selection import evenly_spread
 
 _MOST_SAMPLES = 9
 _LEAST_UNMASKED = 0.05
@@ -28,8 +29,7 @@ class Conversion:
         self._lit: tuple[object, object, Images, Images] | None = None
         if source.prepared:
             return
-        count = min(_MOST_SAMPLES, len(views))
-        sampled = views[np.arange(count) * len(views) // count]
+        sampled = views[evenly_spread(len(views), min(_MOST_SAMPLES, len(views)))]
         readings = np.stack(list(source.images[sampled]))
         if source.values is None:
             self._tell_values(readings)

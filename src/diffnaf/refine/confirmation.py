@@ -10,7 +10,7 @@ from diffnaf.data_term import DataTerm
 from diffnaf.resolution import pixels_per_voxel
 
 _BLUR_RANGE = (-0.08, 0.04)  # the variance of the views' blur less the projector's, in squared voxels
-_ALIASING = 0.004  # what a fit leaves even of a flawless scan
+_LEFT_BY_ANY_FIT = 0.004  # what a fit leaves even of a flawless scan
 _UNEXPLAINED, _TRUST = (1.0, 1.1), (1.0, 0.4)
 
 
@@ -23,7 +23,7 @@ def trust_in_views(data: DataTerm, fitted: Tensor, noise: float) -> float:
     # Random signs keep each view's residual from cancelling the others', which is what the fit has arranged.
     signs = fitted.new_tensor(np.random.default_rng(0).choice([-1, 1], (len(data), 1, 1)))
     left = float(data.projector.adjoint(data.weigh(data.residual(fitted)).mul_(signs)).std())
-    return float(np.interp(left / np.hypot(noise, _ALIASING), _UNEXPLAINED, _TRUST))
+    return float(np.interp(left / np.hypot(noise, _LEFT_BY_ANY_FIT), _UNEXPLAINED, _TRUST))
 
 
 def best_multiple(withheld: DataTerm, volume: Tensor, change: Tensor) -> float:

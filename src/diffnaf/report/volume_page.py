@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from diffnaf.blocks import every_nth
 from diffnaf.errors import InputError
 from diffnaf.field_of_view import view_shares
 from diffnaf.io.files import check_writable
@@ -120,7 +121,7 @@ def _views(withheld: Withheld) -> list[list[Any]]:
         shown.thumbnail((_VIEW_PIXELS, _VIEW_PIXELS))
         return picture(shown)
 
-    some = slice(None, None, -(-len(withheld.numbers) // _MOST_VIEWS_SHOWN))
+    some = every_nth(len(withheld.numbers), _MOST_VIEWS_SHOWN)
     return [
         [number + 1, grey(measured / white), grey(predicted / white), grey(0.5 + (measured - predicted) / (2 * reach))]
         for number, measured, predicted in zip(

@@ -15,12 +15,12 @@ from diffnaf.evaluation import rms
 from diffnaf.field_of_view import choose_grid, view_shares
 from diffnaf.grid import Grid
 from diffnaf.io.scans import describe, open_scan
-from diffnaf.io.selection import evenly_spread
 from diffnaf.io.volumes import load_volume
 from diffnaf.projector import Projector
 from diffnaf.reconstruction import reconstruct
 from diffnaf.resolution import binning_for, match_to_grid
 from diffnaf.scan import Scan
+from diffnaf.selection import evenly_spread
 from diffnaf.simulation import as_attenuation, simulate
 from diffnaf.study.plan import Plan
 from diffnaf.surroundings import without_outside
