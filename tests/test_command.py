@@ -127,3 +127,11 @@ def test_importing_changes_no_global_state():
     )
     code = f"import os, logging, numpy, torch; before = {state}; from diffnaf import *; assert before == {state}"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_scans_own_images_are_never_written_over(run, write_folder):
+    image = write_folder() / "view3.tif"
+    before = image.read_bytes()
+    assert "scan's own images" in run("reconstruct", image.parent, "-o", image)[0]
+    assert "scan's own images" in run("inspect", image.parent, "--picture", image)[0]
+    assert image.read_bytes() == before

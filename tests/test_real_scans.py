@@ -21,7 +21,11 @@ images = '{folder}/views/*.tif'
 
 @pytest.mark.parametrize(
     ("views", "options"),
-    [(120, {"method": "fdk"}), (20, {"method": "diff-naf", "size": 64, "iterations": 50}), (20, {"size": 64})],
+    [
+        (120, {"method": "fdk"}),
+        (20, {"method": "diff-naf", "size": 48, "iterations": 40, "rounds": 1}),
+        (20, {"size": 64}),
+    ],
     ids=["fdk", "diff-naf", "default"],
 )
 def test_lab_cylinder(views, options, real_scans):

@@ -2,7 +2,6 @@
 
 import json
 import math
-from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from diffnaf.errors import InputError
 from diffnaf.field_of_view import choose_grid
+from diffnaf.geometry import Geometry
 from diffnaf.io.description import Description
 from diffnaf.io.files import replacing
 from diffnaf.io.scans import Source, describe, open_scan
@@ -33,6 +33,7 @@ def inspect(
     description = describe(Path(path))
     facts: dict[str, Any] = {"format": description.format, "file": str(description.path)} | dict.fromkeys(_ALWAYS_TOLD)
     facts |= description.facts | {"to_calibrate": sorted(description.unknowns), "assumed": description.assumed}
+    source = None
     try:
         source = open_scan(description, values)
         geometry, found = source.geometry, _of_the_images(source)
@@ -40,6 +41,8 @@ def inspect(
     except InputError as error:
         geometry, facts["problem"] = None, str(error)
     if picture is not None:
+        if source is not None:
+            source.protect(Path(picture))
         geometry = geometry or _without_images(description, facts)
         with replacing(Path(picture)) as draft:
             layout_picture(geometry, choose_grid(geometry, description.grid)).save(draft, "PNG")
@@ -59,7 +62,7 @@ def _of_the_images(source: Source) -> dict[str, Any]:
     }
 
 
-def _without_images(description: Description, facts: dict[str, Any]) -> Any:
-    with suppress(TypeError):
-        return description.place(np.broadcast_to(0, (facts["views"], *facts["detector_shape"])))
-    raise InputError(f"The picture needs the images' size and number. {facts['problem']}")
+def _without_images(description: Description, facts: dict[str, Any]) -> Geometry:
+    if facts["views"] is None or facts["detector_shape"] is None:
+        raise InputError(f"The picture needs the images' size and number. {facts['problem']}")
+    return description.place(np.broadcast_to(0, (facts["views"], *facts["detector_shape"])))

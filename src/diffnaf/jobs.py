@@ -44,12 +44,13 @@ class Job:
     def named(self, name: str) -> "Job":
         return replace(self, report=self.report and self.report.replace(_NAME, name))
 
-    def read(self, path: Path) -> Scan:
+    def read(self, path: Path, output: Path) -> Scan:
         """Binned no more than the grid and the calibration allow."""
         description = describe(path)
         if self.unknowns is not None:
             description = replace(description, unknowns=frozenset(self.unknowns))
         source = open_scan(description, self.values)
+        source.protect(output)
         geometry = source.geometry[source.chosen(self.views)]
         region = (self.options[key] for key in ("size", "voxel", "centre", "extent"))
         grids = choose_grid(geometry, description.grid, *region), choose_grid(geometry, size=_SIZE_FOR_CALIBRATION)
@@ -68,13 +69,14 @@ def reconstruct_files(scans: Sequence[Path], output: str, job: Job, progress: Pr
             raise InputError(f"Several scans need several outputs. Put {_NAME} in --output, as in out/{_NAME}.nii.gz.")
         check_volume_path(Path(output))
         for number in own_share(1):
-            _make(job.read(scans[number]), Path(output), job.named(_name(scans[number])), progress)
+            _make(job.read(scans[number], Path(output)), Path(output), job.named(_name(scans[number])), progress)
         return
     outputs, failed = _outputs(scans, output), []
     for number in own_share(len(scans)):
         log.info("Scan %d of %d: %s", number + 1, len(scans), scans[number])
         try:
-            _make_unless_finished(job.read(scans[number]), outputs[number], job.named(_name(scans[number])), progress)
+            scan = job.read(scans[number], outputs[number])
+            _make_unless_finished(scan, outputs[number], job.named(_name(scans[number])), progress)
         except Exception as error:  # whatever is wrong with one scan, the rest are still wanted
             log.info("Failed: %s", OUT_OF_MEMORY if isinstance(error, MemoryError) else error)
             failed.append(number)

@@ -53,7 +53,7 @@ _FORMATS = [
     _Format(read_r2_gaussian, ("meta_data.json",)),
     _Format(read_nikon, (".xtekct",)),
     _Format(read_waygate, (".pca",)),
-    _Format(read_skyscan, (".log", ".txt"), r"object to source"),
+    _Format(read_skyscan, (".log", ".txt"), r"object to source \(mm\)\s*="),
     _Format(read_tescan, (".txt",), r"\[ct-parameters"),
     _Format(read_tescan, (".txt",), r"acquila version"),
     _Format(read_tescan, (".ini",), r"source_object_distance"),
@@ -76,6 +76,13 @@ class Source:
 
     def chosen(self, views: int | None) -> NDArray[np.intp]:
         return evenly_spread(self.distinct_views(), None if views == len(self.geometry) else views)
+
+    def protect(self, output: Path) -> None:
+        """Refuse an output that would take the place of one of the scan's own files."""
+        detector = self.radiographs
+        stacks = detector.images, detector.flats, detector.darks, detector.masks
+        if output.exists() and any(output.samefile(path) for stack in stacks for path in getattr(stack, "paths", ())):
+            raise InputError(f"{output} holds the scan's own images. Name another output.")
 
     def read(self, views: int | None = None, binning: tuple[int, int] = (1, 1)) -> Scan:
         described, chosen = self.description, self.chosen(views)
@@ -121,9 +128,8 @@ def describe(path: Path) -> Description:
             f"{path} is not a scan. Give a folder with a scanner's settings file, a scan.toml, a vectors.txt or a "
             "meta_data.json, or a .pickle."
         )
-    if any(other.facts.get("entries") != found[0].facts.get("entries") for other in found[1:]) or (
-        len(found) > 1 and "entries" not in found[0].facts
-    ):
+    first = found[0].facts.get("entries")
+    if any(first is None or other.facts.get("entries") != first for other in found[1:]):  # a copy is no other scan
         raise InputError(
             f"{path} holds several scans. Give one of these files: {', '.join(d.path.name for d in found)}."
         )

@@ -22,28 +22,22 @@ def numbered_images(folder: Path, counts: Collection[int] | None, prefix: str = 
 
     Files that begin with `prefix` are preferred. Without `counts`, there has to be only one series.
     """
-    series: dict[tuple[Path, str], list[Path]] = defaultdict(list)
-    for place in _places(folder):
-        for path in files_in(place, IMAGE_FILES):
-            if re.search(r"\d", path.stem) and not _REFERENCE.fullmatch(path.stem):
-                series[place, "every"].append(path)
-                series[place, re.sub(r"[\d.]+", "#", path.stem.lower())].append(path)
-                if prefix and re.fullmatch(re.escape(prefix) + r"[-_ ]?\d+", path.stem, re.IGNORECASE):
-                    series[place, "named"].append(path)
-    named = [paths for (_, name), paths in series.items() if name == "named"]
-    fitting = {tuple(paths) for paths in named or series.values() if counts is None or len(paths) in counts}
-    if len(fitting) > 1:  # a series, with and without a stray image
-        fitting -= {tuple(paths) for (_, name), paths in series.items() if name == "every" and counts} - {
-            tuple(paths) for (_, name), paths in series.items() if name != "every"
-        }
+    everything = [_numbered(place) for place in _places(folder)]
+    wanted = re.compile(re.escape(prefix) + r"[-_ ]?\d+", re.IGNORECASE)
+    named = [paths for each in everything if prefix and (paths := [p for p in each if wanted.fullmatch(p.stem)])]
+    alike = [paths for each in everything for paths in _by_pattern(each)]
+    # Images whose names follow no one pattern are the last resort.
+    for candidates in [named] if named else [alike, everything]:
+        if fitting := [paths for paths in candidates if paths and (counts is None or len(paths) in counts)]:
+            break
     if len(fitting) == 1:
-        return ImageFiles(fitting.pop())
+        return ImageFiles(fitting[0])
     if fitting:
         firsts = ", ".join(sorted({str(paths[0].relative_to(folder)) for paths in fitting}))
         raise InputError(f"Several series of images could be the views: {firsts}. Keep one of them in {folder}.")
-    found = max(map(len, named or series.values()), default=0)
-    wanted = f"It describes {min(counts)} views, but " if counts else ""
-    raise InputError(f"{wanted}{folder} holds {found} numbered TIFF or PNG images. Give one image for each view.")
+    found = max(map(len, named or everything))
+    described = f"It describes {min(counts)} views, but " if counts else ""
+    raise InputError(f"{described}{folder} holds {found} numbered TIFF or PNG images. Give one image for each view.")
 
 
 def reference_images(folder: Path, kind: str, scanners_name: str | None = None) -> ImageFiles | None:
@@ -76,6 +70,18 @@ def matching_images(folder: Path, patterns: list[str], raw: Raw | None) -> Image
     if len(datasets) > 1:
         raise InputError("The patterns name different datasets. Name the same one in each file.")
     return ImageFiles(paths, datasets.pop(), raw)
+
+
+def _numbered(folder: Path) -> list[Path]:
+    return [p for p in files_in(folder, IMAGE_FILES) if re.search(r"\d", p.stem) and not _REFERENCE.fullmatch(p.stem)]
+
+
+def _by_pattern(paths: list[Path]) -> list[list[Path]]:
+    """Those whose names differ only in their numbers."""
+    series = defaultdict(list)
+    for path in paths:
+        series[re.sub(r"[\d.]+", "#", path.stem.lower())].append(path)
+    return list(series.values())
 
 
 def _places(folder: Path) -> list[Path]:
