@@ -57,10 +57,11 @@ def diff_naf_plus(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
     stage = "Refining without some views"
     change = refine(network, problem, settings, min(steps, _FEW_STEPS), stage, looks=1) - rehearsed
     confirmed = _BENEFIT_OF_THE_DOUBT * best_multiple(data[withheld], rehearsed, change)
-    share = float(np.clip(confirmed, 0, trust_in_views(data, plain, noise)))
+    trust = trust_in_views(data, plain, noise)
+    share = float(np.clip(confirmed, 0, trust))
     del problem, rehearsed, rehearsed_start, change
     log.info("Withheld views confirm %.0f %% of the refiner's change to the TV result, and that is kept.", 100 * share)
-    if share < 1 and settings.rounds is None:  # further steps would go further the way that was not borne out
+    if trust < 1 and settings.rounds is None:  # further steps would sharpen the flaws, and were not rehearsed
         steps = _FEW_STEPS
     if share:
         plain = plain.lerp(refine(network, Problem(data, start, noise, weight), settings, steps), share)
