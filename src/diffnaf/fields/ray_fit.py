@@ -56,12 +56,10 @@ class RayFit(FieldFit):
 
     @torch.no_grad()
     def volume(self) -> Tensor:
-        x, y, z = ((torch.arange(n, device=self._settings.device) + 0.5) * 2 / n - 1 for n in self._grid.shape)
-        lines = [
-            self._field(torch.cat([feet[:, None].expand(-1, len(z), 2), z.expand(len(feet), -1)[..., None]], 2))
-            for feet in torch.cartesian_prod(x, y).split(_POINTS_PER_BATCH // len(z) + 1)
-        ]
-        return torch.cat(lines).view(self._grid.shape) * self._unit
+        """Each voxel is a line of its own: rays fix only sums, so a field may trade values between a line's samples."""
+        axes = ((torch.arange(n, device=self._settings.device) + 0.5) * 2 / n - 1 for n in self._grid.shape)
+        values = [self._field(points[:, None]) for points in torch.cartesian_prod(*axes).split(_POINTS_PER_BATCH)]
+        return torch.cat(values).view(self._grid.shape) * self._unit
 
     def _pace(self, step: int, share: float) -> float:
         return (1 if share < 0.5 else 0.1) if self._settings.published else super()._pace(step, share)
