@@ -58,7 +58,8 @@ def test_misplaced_sources_cost_little():
         20 * np.log10(exact.relative_error(reconstruct(scan, "tv", grid=exact.GRID).values, truth))
         for scan in (measured(true, true), measured(true, told), measured(true, told, ["sources"]))
     )
-    assert calibrated < min(best + 0.5, worst - 0.5)
+    # Errors along the beams are found only in part, and the rest shifts these sharp edges by a twentieth of a voxel.
+    assert calibrated < min(best + 1, worst - 1.5)
 
 
 WRONG = {

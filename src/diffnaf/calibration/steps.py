@@ -16,7 +16,7 @@ from diffnaf.scan import Scan, Unknown
 from diffnaf.settings import Settings
 
 _FEWEST_VIEWS = 6
-_AXIS_ROUNDS = {20: 14, 40: 10, 80: 6}  # for each size of grid
+_AXIS_ROUNDS = {20: 14, 40: 24, 80: 6}  # for each size of grid
 _SOURCE_ROUNDS = {40: 8, 80: 12}
 _CLEARLY_BETTER = 0.97
 _CHOICES: dict[Unknown, tuple[Callable[[Geometry], Geometry], str]] = {
