@@ -56,7 +56,8 @@ def test_the_study_example_reads(tmp_path):
 
 
 def commands(page):
-    return re.findall(r"^diffnaf (.*)", page.read_text("utf-8"), re.MULTILINE)
+    blocks = page.read_text("utf-8").split("```")[1::2]
+    return re.findall(r"^diffnaf (.*)", "\n".join(blocks), re.MULTILINE)
 
 
 def test_the_first_scan_page_works(run, tmp_path, monkeypatch):

@@ -66,7 +66,7 @@ def gather(result: np.ndarray, whole: Scan, space: WorkingSpace, method: Method,
     measured, usable = withheld.line_integrals, trusted(withheld)
     predicted, by_tv = (Projector(withheld.geometry, grid)(each).cpu().numpy() for each in (rehearsed, rehearsed_tv))
     errors = (predicted - measured, by_tv - measured, pixel_noise(scan) * matched_noise(scan[numbers], grid))
-    some = np.ix_(range(len(numbers)), usable.any((0, 2)), usable.any((0, 1)))
+    some = np.ix_(np.arange(len(numbers)), usable.any((0, 2)), usable.any((0, 1)))
     return replace(
         evidence,
         agreement=measure_agreement(whole, settings),
