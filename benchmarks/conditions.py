@@ -8,6 +8,7 @@ from scipy.ndimage import gaussian_filter
 
 import diffnaf
 from diffnaf.fitted_layouts import arrays_around, orbit_around
+from diffnaf.phantoms import head
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ CASES = [
     Case("shells:0", 128, photons=1e6),
     Case("shells:1", 96, views=30, photons=1e6),
     Case("shells:2", 96, views=15, arc=360, photons=1e6),
+    Case("head:0", flaw="hard edges"),
 ]
 
 
@@ -58,8 +60,11 @@ def make(case: Case) -> tuple[diffnaf.Scan, diffnaf.Volume]:
         fine.values[x + 9 : x + 14, y : y + 5, z - 12 : z + 12] = fine.values[
             x - 20 : x - 5, y - 9 : y - 5, z : z + 5
         ] = 0.4
+    if case.flaw == "hard edges":  # as in the demo: not softened, and seen by fine pixels
+        fine = head(2 * case.size)
     truth = halved(fine)
-    geometry = orbit_around(truth.grid, case.views, case.arc) if case.arc else arrays_around(truth.grid, case.views, 4)
+    seen = (fine if case.flaw == "hard edges" else truth).grid
+    geometry = orbit_around(seen, case.views, case.arc) if case.arc else arrays_around(seen, case.views, 4)
     if case.flaw == "truncated":
         rows, columns = geometry.detector_shape
         geometry = diffnaf.Geometry(geometry.vectors, (rows, columns // 2))

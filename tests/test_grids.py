@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from diffnaf import Geometry, Grid, InputError, Scan, Volume, reconstruct
 from diffnaf.field_of_view import choose_grid, field_of_view, margin_for_object
-from diffnaf.resolution import match_to_grid
+from diffnaf.resolution import match_to_grid, pixels_per_voxel
 
 
 @pytest.mark.parametrize("offset", [0, 40])
@@ -58,13 +58,26 @@ def test_impossible_geometry_names_the_view(index, value, fault):
         Geometry(vectors, (4, 4))
 
 
-@pytest.mark.parametrize("pixel", [0.3, 0.45, 0.7, 1.0, 2.0])
+@pytest.mark.parametrize("pixel", [0.35, 0.7, 1.0, 2.0])
 def test_views_are_blurred_by_the_same_part_of_a_voxel_at_any_pitch(pixel):
     geometry = exact.circle([0], source_to_detector=240, pixel=2 * pixel, detector_shape=(1, 42))
     matched = match_to_grid(Scan(geometry, np.eye(42)[None, 20:21]), Grid(8, 1.0))
     profile = matched.line_integrals[0, 0]
     places = np.arange(len(profile)) * matched.geometry.pitch[0, 1] / 2
     assert np.cov(places, aweights=profile, ddof=0) == pytest.approx(0.4**2, rel=0.01)
+
+
+@pytest.mark.parametrize("pixel", [0.3, 0.42, 0.5, 0.6])
+def test_fine_pixels_match_as_a_coarser_detector_does(pixel):
+    grid = Grid(24, 2.0)
+    fine = exact.circle([0, 50], source_to_detector=240, pixel=4 * pixel, detector_shape=(91, 121))
+    images = exact.line_integrals(fine)
+    images[:, 45, 60] = np.nan
+    matched = match_to_grid(Scan(fine, images), grid)
+    expected = match_to_grid(Scan(matched.geometry, exact.line_integrals(matched.geometry, rays_across=8)), grid)
+    np.testing.assert_allclose(pixels_per_voxel(matched.geometry, grid), 1 / 0.7, rtol=0.02)
+    # A shift by a tenth of a pixel would make it 0.014.
+    assert exact.relative_error(matched.line_integrals, expected.line_integrals) < 0.01
 
 
 def test_tensors_go_in_and_come_out(sparse_scan):

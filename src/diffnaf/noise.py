@@ -24,11 +24,15 @@ def trusted(scan: Scan) -> np.ndarray:
     return scan.weights > _TRUSTED * scan.weights.max()
 
 
-def matched_noise(scan: Scan, grid: Grid, more: float = 0.0) -> Images:
-    """Noise of deviation 1 at weight 1, after `match_to_grid`."""
+def white_noise(scan: Scan) -> Scan:
+    """The same rays with noise alone, of deviation 1 at weight 1."""
     white = np.random.default_rng(0).standard_normal(scan.geometry.shape, np.float32)
     white /= np.sqrt(np.where(scan.weights > 0, scan.weights, 1))
-    return match_to_grid(Scan(scan.geometry, white, scan.weights), grid, more).line_integrals
+    return Scan(scan.geometry, white, scan.weights)
+
+
+def matched_noise(scan: Scan, grid: Grid) -> Images:
+    return match_to_grid(white_noise(scan), grid).line_integrals
 
 
 def noise_in_gradient(scan: Scan, data: DataTerm) -> float:

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.ndimage import convolve1d
+from skimage import transform
 
 from diffnaf.geometry import Floats, Geometry
 from diffnaf.grid import Grid
 from diffnaf.scan import Images, Scan
 
 _WIDEST_PIXEL_IN_VOXELS = 0.8
+_FINEST_PIXEL_IN_VOXELS, _BEST_PIXEL_IN_VOXELS = 0.65, 0.7
 _PROJECTOR_BLUR_IN_VOXELS = 0.4
 
 
@@ -36,12 +38,26 @@ def bin_to_grid(scan: Scan, grid: Grid) -> Scan:
 
 
 def match_to_grid(scan: Scan, grid: Grid, more: float = 0.0) -> Scan:
-    """Bin the views, and blur them as much as projecting from this grid blurs an object, and `more` squared voxels.
+    """The views that a fit on this grid should meet: in pixels no finer than the projector's cells, and blurred.
+
+    Finer pixels resolve the steps between the cells, which no object has, and a fit softens its edges to hide them.
+    """
+    scan = bin_to_grid(scan, grid)
+    pixel, shape = 1 / pixels_per_voxel(scan.geometry, grid), np.array(scan.geometry.detector_shape)
+    too_fine = (pixel < _FINEST_PIXEL_IN_VOXELS) & (shape > 1)
+    if not too_fine.any():
+        return blur_to_grid(scan, grid, more)
+    rows, columns = np.where(too_fine, shape * pixel / _BEST_PIXEL_IN_VOXELS, shape).clip(min=1).astype(int).tolist()
+    # Sharing a pixel out by area blurs by its width twice over.
+    return blur_to_grid(_resampled(scan, (rows, columns)), grid, more - too_fine * pixel**2 / 6)
+
+
+def blur_to_grid(scan: Scan, grid: Grid, more: float | Floats = 0.0) -> Scan:
+    """Blur the views as much as projecting from this grid blurs an object, and `more` squared voxels.
 
     A fit to sharper views has to undo that blur, and amplifies noise and aliasing in the attempt.
     """
-    scan = bin_to_grid(scan, grid)
-    variances = (_PROJECTOR_BLUR_IN_VOXELS**2 + more) * pixels_per_voxel(scan.geometry, grid) ** 2
+    variances = np.maximum(_PROJECTOR_BLUR_IN_VOXELS**2 + more, 0) * pixels_per_voxel(scan.geometry, grid) ** 2
     coverage = _blurred(scan.weights, variances)
     blurred = _blurred(scan.line_integrals * scan.weights, variances)
     blurred /= np.where(coverage > 0, coverage, 1)
@@ -52,6 +68,18 @@ def pixels_per_voxel(geometry: Geometry, grid: Grid) -> Floats:
     """The rows and the columns that a voxel at the grid's centre spans."""
     voxel = np.linalg.norm(geometry.unit_steps * grid.voxel, axis=2).min(0)
     return voxel / geometry.pitch_at(grid.centre)
+
+
+def _resampled(scan: Scan, shape: tuple[int, int]) -> Scan:
+    """The same panels in fewer pixels, each a weighted mean over its area."""
+    vectors = scan.geometry.vectors.copy()
+    vectors[:, 2:] *= np.divide(scan.geometry.detector_shape, shape)[::-1, None]
+    weights, sums = (
+        transform.resize_local_mean(images, (len(scan), *shape), preserve_range=True)
+        for images in (scan.weights, scan.line_integrals * scan.weights)
+    )
+    values = sums / np.where(weights > 0, weights, 1)
+    return replace(scan, geometry=Geometry(vectors, shape), line_integrals=values, weights=weights)
 
 
 def _blurred(images: Images, variances: Floats) -> Images:

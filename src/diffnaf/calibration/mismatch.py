@@ -5,8 +5,8 @@ import torch
 from diffnaf.calibration.rough_fit import RoughFit, some_views
 from diffnaf.data_term import DataTerm
 from diffnaf.errors import GeometryError
-from diffnaf.noise import matched_noise, pixel_noise
-from diffnaf.resolution import match_to_grid
+from diffnaf.noise import pixel_noise, white_noise
+from diffnaf.resolution import blur_to_grid
 from diffnaf.scan import Scan
 
 # Measured scans with no flat field, and with metal, leave up to 0.08. Shuffled views leave 0.12 to 0.8.
@@ -33,9 +33,10 @@ def unexplained_share(scan: Scan, device: torch.device) -> float:
         fit = RoughFit(scan, size, device)
         if not fit.unit:
             return 0.0
-        data = fit.data.measuring(match_to_grid(fit.binned, fit.grid, blur).line_integrals / fit.unit)
+        data = fit.data.measuring(blur_to_grid(fit.binned, fit.grid, blur).line_integrals / fit.unit)
         after_binning = deviation * (fit.binned.weights.size / scan.weights.size) ** 0.5
-        noise_alone = data.measuring(matched_noise(fit.binned, fit.grid, blur) * (after_binning / fit.unit))
+        noise = blur_to_grid(white_noise(fit.binned), fit.grid, blur).line_integrals
+        noise_alone = data.measuring(noise * (after_binning / fit.unit))
         volume = _least_squares(data, iterations)
         nothing = torch.zeros_like(volume)
         excess = max(data.value(volume) - _NOISE_ALLOWED * noise_alone.value(nothing), 0)

@@ -10,7 +10,7 @@ from diffnaf.data_term import DataTerm
 from diffnaf.field_of_view import field_of_view
 from diffnaf.geometry import Geometry
 from diffnaf.projector import Projector
-from diffnaf.resolution import binning_for, lies_on_its_side, match_to_grid, upright
+from diffnaf.resolution import binning_for, blur_to_grid, lies_on_its_side, upright
 from diffnaf.scan import Scan
 from diffnaf.selection import evenly_spread
 from diffnaf.truncation import object_box
@@ -41,7 +41,7 @@ class RoughFit:
         self.grid = grid = whole.with_voxel(grid.voxel[0] * max(whole.count / (_MOST_GROWTH * size**3), 1) ** (1 / 3))
         self._further = binning_for(self.binned.geometry, grid)
         self.binned = self.binned.binned(self._further)
-        data = DataTerm(match_to_grid(self.binned, grid), self.grid, device)
+        data = DataTerm(blur_to_grid(self.binned, grid), self.grid, device)
         self.unit = data.typical_attenuation()
         self.data = data.in_units_of(self.unit or 1)
         self.state: Iterate | None = None
