@@ -29,10 +29,11 @@ def run_demo(picture: Path, size: int, views: int, device: str | None, progress:
     for method in ("fdk", "sart", DEFAULT_METHOD):
         values = reconstruct(scan, method, grid=grid, device=device, progress=progress).values.clip(min=0)
         scores[method] = psnr(values, truth, truth.max())
-        volumes[f"{method}  {scores[method]:.1f} dB"] = values
+        volumes[method] = values
     white = 0.85 * truth.max()
+    titles = ["Phantom", *(f"{method}  {score:.1f} dB" for method, score in scores.items())]
     with replacing(picture) as draft:
-        slice_picture(volumes, white).save(draft, "PNG")
+        slice_picture(dict(zip(titles, volumes.values(), strict=True)), white).save(draft, "PNG")
     write_page(
         "comparison.html",
         picture.with_suffix(".html"),
