@@ -150,9 +150,8 @@ def test_the_default_is_no_worse_than_tv_on_unusual_scans(geometry, photons, par
 
 def test_the_scanners_axis_may_be_any_of_the_grids(sparse_scan):
     rolled = Scan(Geometry(np.roll(sparse_scan.geometry.vectors, 1, 2), (52, 68)), sparse_scan.line_integrals)
-    upright, plain = (reconstruct(sparse_scan, name, grid=Grid(24, 2.0)).values for name in (None, "tv"))
-    lying = reconstruct(rolled, grid=Grid(24, 2.0)).values.transpose(1, 2, 0)
-    assert exact.relative_error(lying, upright) < exact.relative_error(plain, upright) / 5
+    upright, lying = (reconstruct(scan, grid=Grid(24, 2.0), rounds=3).values for scan in (sparse_scan, rolled))
+    assert exact.relative_error(lying.transpose(1, 2, 0), upright) < 0.001
 
 
 def test_nothing_is_made_of_noise_alone():
