@@ -74,12 +74,10 @@ def _resampled(scan: Scan, shape: tuple[int, int]) -> Scan:
     """The same panels in fewer pixels, each a weighted mean over its area."""
     vectors = scan.geometry.vectors.copy()
     vectors[:, 2:] *= np.divide(scan.geometry.detector_shape, shape)[::-1, None]
-    weights, sums = (
-        transform.resize_local_mean(images, (len(scan), *shape), preserve_range=True)
-        for images in (scan.weights, scan.line_integrals * scan.weights)
+    geometry = Geometry(vectors, shape)
+    return scan.averaged(
+        geometry, lambda images: transform.resize_local_mean(images, geometry.shape, preserve_range=True)
     )
-    values = sums / np.where(weights > 0, weights, 1)
-    return replace(scan, geometry=Geometry(vectors, shape), line_integrals=values, weights=weights)
 
 
 def _blurred(images: Images, variances: Floats) -> Images:

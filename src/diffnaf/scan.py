@@ -1,6 +1,6 @@
 """Measurements, ready to reconstruct."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Literal, Self, get_args
@@ -85,9 +85,13 @@ class Scan:
         """Weighted means over blocks of (rows, columns) pixels. A remainder at the far edges is dropped."""
         if factors == (1, 1):
             return self
-        weights = block_means(self.weights, factors)
-        values = block_means(self.line_integrals * self.weights, factors) / np.where(weights > 0, weights, 1)
-        return replace(self, geometry=self.geometry.binned(factors), line_integrals=values, weights=weights)
+        return self.averaged(self.geometry.binned(factors), lambda images: block_means(images, factors))
+
+    def averaged(self, geometry: Geometry, means: Callable[[Images], np.ndarray]) -> Self:
+        """Weighted means in another geometry's pixels, given how plain ones are taken."""
+        weights = means(self.weights)
+        values = means(self.line_integrals * self.weights) / np.where(weights > 0, weights, 1)
+        return replace(self, geometry=geometry, line_integrals=values, weights=weights)
 
     def _with(self, **changes: object) -> Self:
         """For changes that need no check, which would copy the images."""
