@@ -1,27 +1,46 @@
-"""Set up .venv in this checkout, then run the demo or the checks: python dev.py demo|test"""
+"""Set up .venv in this checkout, then run the demo or the checks: python dev.py demo|test
+
+Any Python 3 can run this. uv finds the one in .python-version, and downloads it if it is not installed.
+"""
 
 import os
+import shutil
 import subprocess
 import sys
 import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-INSTALL = "pip install --quiet --constraint constraints.txt --editable"
+PROGRAMS = "Scripts" if os.name == "nt" else "bin"
 TASKS = {
-    "demo": [f"{INSTALL} .", "diffnaf demo"],
-    "test": [f"{INSTALL} .[dev]", "ruff check .", "ruff format --check .", "mypy", "pytest -q -n 2"],
+    "demo": (".", ["diffnaf demo"]),
+    "test": (".[dev]", ["ruff check .", "ruff format --check .", "lint-imports", "mypy", "pytest -q -n 2"]),
 }
 
 
+def run(program: Path, arguments: str) -> None:
+    print(f"$ {program.stem} {arguments}", flush=True)
+    status = subprocess.run([str(program), *arguments.split()], cwd=ROOT).returncode
+    if status:
+        sys.exit(status)
+
+
+def find_uv() -> Path:
+    own = ROOT / ".uv" / PROGRAMS
+    found = shutil.which("uv") or shutil.which("uv", path=str(own))
+    if not found:
+        venv.create(own.parent, with_pip=True, clear=True, symlinks=os.name != "nt")
+        run(own / "python", "-m pip install --quiet --only-binary :all: uv")
+    return Path(found or own / "uv")
+
+
 def main(task: str) -> None:
-    if not PYTHON.exists():
-        venv.create(ROOT / ".venv", with_pip=True, symlinks=os.name != "nt")
-    for command in TASKS[task]:
-        print(f"$ {command}", flush=True)
-        if status := subprocess.run([PYTHON, "-m", *command.split()], cwd=ROOT).returncode:
-            sys.exit(status)
+    uv, (package, commands) = find_uv(), TASKS[task]
+    run(uv, "venv --quiet --allow-existing .venv")
+    run(uv, f"pip install --python .venv --only-binary :all: --editable {package}")
+    for command in commands:
+        program, _, arguments = command.partition(" ")
+        run(ROOT / ".venv" / PROGRAMS / program, arguments)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import tifffile
 from timing import DIFFNAF, best_of, head_scan, whole_process
 
 import diffnaf
-from diffnaf.phantoms import PHANTOMS
+from diffnaf.simulation.phantoms import PHANTOMS
 
 SETTINGS = 'unit = "mm"\nsource_to_axis = 250\nsource_to_detector = 350\npixel = 0.1953125\nangles = { arc = 180 }'
 

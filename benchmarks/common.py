@@ -6,16 +6,16 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+from diffnaf.classical import tv
+from diffnaf.refine import plus
 from scipy import ndimage
 
 import diffnaf
-from diffnaf import evaluation
-from diffnaf.blocks import volume_means
-from diffnaf.classical import tv
-from diffnaf.classical.tv import TvFit
-from diffnaf.phantoms import PHANTOMS
-from diffnaf.reconstruction import reconstruct
-from diffnaf.refine import plus
+from diffnaf.core import evaluation
+from diffnaf.core.arrays import volume_means
+from diffnaf.inverse.tv_fit import TvFit
+from diffnaf.pipeline.reconstruction import reconstruct
+from diffnaf.simulation.phantoms import PHANTOMS
 
 SHARED = Path(__file__).parents[2] / "shared"
 PHANTOM_SEED = 2**31  # training draws its seeds from below this

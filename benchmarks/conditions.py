@@ -7,8 +7,8 @@ from common import halved, measured, parser, psnr, subject, tv_and_default
 from scipy.ndimage import gaussian_filter
 
 import diffnaf
-from diffnaf.fitted_layouts import arrays_around, orbit_around
-from diffnaf.phantoms import head
+from diffnaf.simulation.layouts import arrays_around, orbit_around
+from diffnaf.simulation.phantoms import head
 
 
 @dataclass(frozen=True)

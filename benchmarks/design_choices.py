@@ -8,13 +8,13 @@ import torch
 from common import halved, measured, parser, psnr, subject
 
 import diffnaf
-from diffnaf.classical.primal_dual import descend
-from diffnaf.classical.tv import TvFit
 from diffnaf.diffusion.volume_network import VolumeNetwork
 from diffnaf.diffusion.weights import load_weights
-from diffnaf.fitted_layouts import orbit_around
-from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS, Problem, refine
-from diffnaf.settings import Settings
+from diffnaf.inverse.tv_fit import TvFit
+from diffnaf.inverse.variation import descend
+from diffnaf.methods.plus.refiner import SHIPPED_WEIGHTS, RefinerInput, refine
+from diffnaf.runtime.settings import Settings
+from diffnaf.simulation.layouts import orbit_around
 
 SUBJECTS = ["chest_lidc0028", "head_vtk"]
 
@@ -23,11 +23,11 @@ def variants(scan: diffnaf.Scan, grid: diffnaf.Grid, network: VolumeNetwork):
     usual = Settings()
     fit = TvFit(scan, grid, usual)
     unit, plain = fit.unit, fit.volume(fit.weight)
-    problem = Problem(fit.data, plain, fit.noise, fit.weight)
+    problem = RefinerInput(fit.data, plain, fit.noise, fit.weight)
     yield "tv", unit * plain
     for steps in 1, 3, 6, 12:
         yield f"{steps} steps", unit * refine(network, problem, usual, steps)
-    yield "One look at each step", unit * refine(network, problem, usual, looks=1)
+    yield "One look at each step", unit * refine(network, problem, usual, augmentations=1)
     for noise_scale in 0.3, 1.0:
         yield f"Noise of {noise_scale} spreads", unit * refine(network, problem, usual, noise_scale=noise_scale)
     for method in "naf", "diff-naf":

@@ -5,7 +5,7 @@ from conditions import CASES, make
 from scipy.stats import spearmanr
 
 import diffnaf
-from diffnaf.classical.tv import split_views
+from diffnaf.inverse.tv_fit import split_views
 from diffnaf.report.evidence import local_rms
 
 if __name__ == "__main__":

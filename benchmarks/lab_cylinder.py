@@ -7,7 +7,7 @@ import numpy as np
 from common import SHARED, parser, tv_and_default
 
 import diffnaf
-from diffnaf.slice_picture import slice_picture
+from diffnaf.report.pictures import slice_picture
 
 if __name__ == "__main__":
     options = parser(__doc__)

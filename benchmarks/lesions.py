@@ -12,8 +12,8 @@ import numpy as np
 from common import halved, measured, parser, subject, tv_and_default
 from scipy import ndimage, signal
 
-from diffnaf.fitted_layouts import orbit_around
-from diffnaf.simulation import WATER_PER_MM
+from diffnaf.simulation.layouts import orbit_around
+from diffnaf.simulation.scanning import WATER_PER_MM
 
 SCANS = [("abdomen_hcc006", 20), ("head_vtk", 20), ("chest_lidc0028", 50)]
 SIZE = 128

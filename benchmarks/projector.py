@@ -11,8 +11,8 @@ from scipy.spatial.transform import Rotation
 from timing import DETECTOR_SIDE, SOURCE_TO_AXIS, SOURCE_TO_DETECTOR, best_of, half_turn
 
 from diffnaf import Geometry, Projector
-from diffnaf.fitted_layouts import arrays_around
-from diffnaf.phantoms import head
+from diffnaf.simulation.layouts import arrays_around
+from diffnaf.simulation.phantoms import head
 
 Image = itk.Image[itk.F, 3]
 

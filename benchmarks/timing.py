@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 import diffnaf
-from diffnaf.phantoms import head
+from diffnaf.simulation.phantoms import head
 
 SOURCE_TO_AXIS, SOURCE_TO_DETECTOR, DETECTOR_SIDE = 250.0, 350.0, 200.0
 DIFFNAF = [sys.executable, "-m", "diffnaf"]

@@ -8,7 +8,7 @@ import pytest
 import tifffile
 from hypothesis import settings
 
-from diffnaf.cli import main
+from diffnaf.cli.commands import main
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # small problems gain more from processes than threads
     for library in "OMP", "NUMBA":

@@ -114,7 +114,7 @@ def assert_shows_phantom(values, affine, tolerance=0.05):
 def turntable(degrees, shape=(28, 36), pixel=2.8, offset=0.0, roll=0.0, lift=0.0):
     """The readers' frame, written out: the source starts on -y, and near features move right as the angle grows.
 
-    The axis's shadow lies `offset` mm to the right of the middle, and the panel is raised by `lift` mm.
+    The centre of rotation lies `offset` mm to the right of the middle, and the panel is raised by `lift` mm.
     """
     cos, sin = np.cos(np.radians(roll)), np.sin(np.radians(roll))
     first = [(0, -120, 0), (-offset, 80, lift), (pixel * cos, 0, -pixel * sin), (-pixel * sin, 0, -pixel * cos)]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from diffnaf import Geometry, GeometryError, Scan, calibrate, reconstruct, source_arrays
-from diffnaf.simulation import add_noise
+from diffnaf.simulation.scanning import add_noise
 
 TURN = np.arange(20) * 18.0
 AXIS = ["sense", "offset", "roll"]
@@ -74,7 +74,7 @@ WRONG = {
 def test_a_geometry_that_cannot_explain_the_views_is_an_error(spoil):
     scan = exact.scan(exact.turntable(TURN, (36, 36)))
     scan = replace(scan, line_integrals=spoil(scan.line_integrals))
-    with pytest.raises(GeometryError, match=r"Likely causes: angles.*--force"):
+    with pytest.raises(GeometryError, match=r"Likely causes: angles.*`force`"):
         reconstruct(scan, "fdk")
     assert "fits the views poorly" in reconstruct(scan, "fdk", force=True).record["notes"][-1]
 

@@ -26,7 +26,7 @@ def test_fast_shows_the_phantom_and_says_that_it_is_unchecked(run, write_folder,
 
 
 def test_the_size_that_a_refusal_offers_is_accepted(run, write_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("diffnaf.methods.free_memory", lambda _: 6e6)
+    monkeypatch.setattr("diffnaf.methods.catalogue.free_memory", lambda _: 6e6)
     command = "reconstruct", write_folder(), "-o", tmp_path / "v.npy", "--fast", "--size"
     offered = int(re.search(r"--size (\d+)", run(*command, 100)[0])[1])
     assert run(*command, offered)[0] == 0
@@ -36,7 +36,7 @@ def test_the_size_that_a_refusal_offers_is_accepted(run, write_folder, tmp_path,
 @pytest.mark.parametrize(("limit", "refused"), [("1000000\n", True), ("max\n", False)])
 def test_a_containers_memory_limit_counts(limit, refused, run, write_folder, tmp_path, monkeypatch):
     (tmp_path / "memory.max").write_text(limit)
-    monkeypatch.setattr("diffnaf.memory._CONTAINER_LIMIT", tmp_path / "memory.max")
+    monkeypatch.setattr("diffnaf.runtime.memory._CONTAINER_LIMIT", tmp_path / "memory.max")
     status, _ = run("reconstruct", write_folder(), "-o", tmp_path / "v.npy", "--method", "fdk", "--size", 16)
     assert ("GB of memory" in str(status)) == refused
 
@@ -116,7 +116,8 @@ def test_an_error_is_all_that_reaches_stderr(write_folder, tmp_path):
 
 
 def test_the_command_and_inspect_need_no_torch(write_folder):
-    code = f"import sys, diffnaf.cli; diffnaf.inspect({str(write_folder())!r}); assert 'torch' not in sys.modules"
+    code = f"import sys, diffnaf.cli.commands; diffnaf.inspect({str(write_folder())!r}); "
+    code += "assert 'torch' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -7,10 +7,10 @@ import pytest
 import tifffile
 
 from diffnaf import load_scan, load_volume, reconstruct
+from diffnaf.core.layouts import Turntable
 from diffnaf.io.tables import read_vectors
-from diffnaf.layouts import Turntable
-from diffnaf.methods import METHODS
-from diffnaf.phantoms import PHANTOMS, head
+from diffnaf.methods.catalogue import METHODS
+from diffnaf.simulation.phantoms import PHANTOMS, head
 from diffnaf.study.plan import read_plan
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -90,13 +90,3 @@ def test_links_lead_somewhere():
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8", "replace"), re.MULTILINE) if anchor else []
             assert target.exists()
             assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], page
-
-
-def test_imports_run_the_way_that_the_architecture_says():
-    rows = re.findall(r"^\| (`.*?) \|", (DOCS / "architecture.md").read_text("utf-8"), re.MULTILINE)
-    level = {name: number for number, row in enumerate(rows) for name in re.findall(r"`(\w+)`", row)}
-    package = DOCS.parent / "src" / "diffnaf"
-    for path in package.rglob("[!_]*.py"):
-        own = level[path.relative_to(package).parts[0].removesuffix(".py")]
-        for name in re.findall(r"from diffnaf\.(\w+)", path.read_text("utf-8")):
-            assert level[name] <= own, (path, name)

@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from diffnaf import Grid, InputError, Observer, Variant, add_field, reconstruct
-from diffnaf.fields.hashing import HashLevel
-from diffnaf.fields.neat import Neat
-from diffnaf.fields.rays import rays_through, render
-from diffnaf.fields.sax_nerf import SaxNerf, _SegmentTransformer
-from diffnaf.methods import METHODS
-from diffnaf.refine.apgps import ViewPlanner
+from diffnaf.methods.catalogue import METHODS
+from diffnaf.methods.diff_naf.apgps import ViewPlanner
+from diffnaf.methods.fields.hashing import HashLevel
+from diffnaf.methods.fields.neat import Neat
+from diffnaf.methods.fields.rays import rays_through, render
+from diffnaf.methods.fields.sax_nerf import SaxNerf, _SegmentTransformer
 
 GRID = exact.GRID.with_size(20)
 RANDOM = np.random.default_rng(0)
@@ -37,8 +37,8 @@ def test_ray_sampled_fields_beat_fdk(method, steps):
 
 @pytest.mark.parametrize("method", ["intomo", "diff-nerf", "neat", "sax-nerf"])
 def test_published_budgets_run_and_repeat(method, sparse_scan, monkeypatch):
-    monkeypatch.setattr("diffnaf.fields.ray_fit._PUBLISHED_ROUND", 1)
-    monkeypatch.setattr("diffnaf.fields.field._PUBLISHED_RAYS", 8)
+    monkeypatch.setattr("diffnaf.methods.fields.ray_fit._PUBLISHED_ROUND", 1)
+    monkeypatch.setattr("diffnaf.methods.fields.field._PUBLISHED_RAYS", 8)
     first, again = (reconstruct(sparse_scan, method, size=7, iterations=3, rounds=1, published=True) for _ in range(2))
     assert first.values.std() > 0
     np.testing.assert_allclose(first.values, again.values, rtol=1e-4)
@@ -86,7 +86,7 @@ def test_the_octree_culls_air_and_splits_the_rest_without_changing_it():
 
 def test_a_budget_of_seconds_replaces_the_steps(sparse_scan, monkeypatch):
     ticks, seen = iter(np.arange(1e6)), []
-    monkeypatch.setattr("diffnaf.budget.time.perf_counter", lambda: next(ticks) / 100)
+    monkeypatch.setattr("diffnaf.runtime.progress.time.perf_counter", lambda: next(ticks) / 100)
 
     class Watcher(Observer):
         def on_volume(self, seconds, stage, finished, values):

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from diffnaf import Geometry, Grid, InputError, Scan, Volume, reconstruct
-from diffnaf.field_of_view import choose_grid, field_of_view, margin_for_object
-from diffnaf.resolution import match_to_grid, pixels_per_voxel
+from diffnaf.core.field_of_view import choose_grid, field_of_view, margin_for_object
+from diffnaf.core.resolution import match_to_grid, pixels_per_voxel
 
 
 @pytest.mark.parametrize("offset", [0, 40])

@@ -13,14 +13,14 @@ import torch
 from diffnaf import Scan, load_scan, reconstruct
 from diffnaf.diffusion.network import DualBranch
 from diffnaf.diffusion.weights import load_weights
-from diffnaf.phantoms import solids
+from diffnaf.simulation.phantoms import solids
 
 QUICK = ["--method", "sart", "--size", 16, "--iterations", 1]
 
 
 @pytest.fixture
 def save_at_once(monkeypatch):
-    monkeypatch.setattr("diffnaf.checkpoints._SECONDS_BEFORE_SAVING", 0)
+    monkeypatch.setattr("diffnaf.pipeline.checkpoints._SECONDS_BEFORE_SAVING", 0)
 
 
 def killed_in(fatal_stage, fatal_step=1):
@@ -129,12 +129,12 @@ def test_two_processes_train_one_network_on_scans_of_their_own(tmp_path):
         np.save(tmp_path / "volumes" / f"{name}.npy", solids(32, seed).values)
     (tmp_path / "spy.py").write_text(
         "import os, torch\n"
-        "from diffnaf import cli\n"
+        "from diffnaf.cli import commands as cli\n"
         "from diffnaf.training import run\n"
         "learn = run._learn\n"
         "def spy(learner, *rest):\n"
         "    learn(learner, *rest)\n"
-        "    torch.save([list(learner.lessons.numbers), learner.network.state_dict()], __file__ + os.environ['RANK'])\n"
+        "    torch.save([list(learner.samples.numbers), learner.network.state_dict()], __file__ + os.environ['RANK'])\n"
         "run._learn = spy\n"
         "cli.main()\n"
     )

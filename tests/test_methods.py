@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from diffnaf import Geometry, Grid, InputError, Scan, reconstruct
-from diffnaf.fields.hashing import HashLevel
-from diffnaf.simulation import add_noise
+from diffnaf.methods.fields.hashing import HashLevel
+from diffnaf.simulation.scanning import add_noise
 
 TRUTH = exact.values(exact.GRID)
 SMALL_GRID = exact.GRID.with_size(20)
@@ -54,7 +54,7 @@ def helix():
     ids=["stationary", "helix", "half fan on an arc", "rolled"],
 )
 def test_fdk_refuses_other_scans(geometry):
-    with pytest.raises(InputError, match=r"FDK needs a circular scan.*--method tv"):
+    with pytest.raises(InputError, match=r"FDK needs a circular scan.*`method` tv"):
         reconstruct(exact.scan(geometry), "fdk", size=16)
 
 
@@ -131,7 +131,7 @@ def test_tv_chooses_a_weight_near_the_best(photons, sparse_scan, monkeypatch):
 
     own, fixed = error(), []
     for weight in np.geomspace(3e-4, 0.3, 7):
-        monkeypatch.setattr("diffnaf.classical.tv.weight_for_noise", lambda *_, weight=weight: weight)
+        monkeypatch.setattr("diffnaf.inverse.tv_fit.weight_for_noise", lambda *_, weight=weight: weight)
         fixed.append(error(fast=True, iterations=60))
     assert own < sorted(fixed)[2]
     assert own < 1.35 * min(fixed)

@@ -6,8 +6,8 @@ import pytest
 import tifffile
 
 from diffnaf import Scan, load_volume, prepare_scan, reconstruct
-from diffnaf.jobs import Job
-from diffnaf.simulation import add_noise
+from diffnaf.pipeline.batches import Job
+from diffnaf.simulation.scanning import add_noise
 
 GEOMETRY = exact.turntable(np.arange(20) * 18)
 TRUE = exact.line_integrals(GEOMETRY)

@@ -51,7 +51,7 @@ def test_ambiguous_float_images_need_the_option(write_folder, sparse_scan):
     collimated = np.exp(-sparse_scan.line_integrals)
     collimated[:, :3] = collimated[:, -3:] = collimated[:, :, :3] = collimated[:, :, -3:] = 0
     folder = write_folder(collimated)
-    with pytest.raises(InputError, match="--values"):
+    with pytest.raises(InputError, match="`values`"):
         load_scan(folder)
     scan = load_scan(folder, values="transmission")
     assert np.array_equal(scan.weights > 0, collimated > 0)

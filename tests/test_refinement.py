@@ -10,10 +10,9 @@ from diffnaf.diffusion.network import Architecture, DualBranch
 from diffnaf.diffusion.process import Process
 from diffnaf.diffusion.volume_network import VolumeNetwork
 from diffnaf.diffusion.weights import load_weights
-from diffnaf.refine import volume_refiner
-from diffnaf.refine.apgps import ViewPlanner
-from diffnaf.refine.drat import Drat
-from diffnaf.refine.drpr import SHIPPED_WEIGHTS, refine_views
+from diffnaf.methods.diff_naf.apgps import ViewPlanner
+from diffnaf.methods.diff_naf.drpr import SHIPPED_WEIGHTS, Drat, refine_views
+from diffnaf.methods.plus import refiner as volume_refiner
 
 TRUTH = torch.from_numpy(exact.values(exact.GRID))
 CENTRED = Grid(exact.GRID.shape, exact.GRID.voxel)

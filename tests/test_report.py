@@ -8,7 +8,7 @@ import pytest
 
 from diffnaf import GeometryError, Grid, Scan, reconstruct
 from diffnaf.report.page import layer, viewer, write_page
-from diffnaf.simulation import add_noise
+from diffnaf.simulation.scanning import add_noise
 
 TURN = np.arange(18) * 20.0
 GEOMETRY = exact.turntable(TURN)
@@ -40,7 +40,7 @@ def test_a_right_scan_is_good_and_the_report_changes_nothing(right):
     [
         (exact.line_integrals(exact.turntable(TURN, offset=2.5)), "disagree on where"),
         (exact.line_integrals(exact.turntable(TURN, roll=8)), "disagree on where"),
-        (exact.line_integrals(exact.turntable(-TURN)), "sense of rotation reversed"),
+        (exact.line_integrals(exact.turntable(-TURN)), "rotation direction reversed"),
         (np.concatenate([exact.line_integrals(GEOMETRY[:9]), exact.line_integrals(GEOMETRY[9:], MOVED)]), "It moved"),
     ],
     ids=["offset", "roll", "sense", "motion"],
@@ -61,7 +61,7 @@ def test_a_refused_scan_still_gets_its_report(tmp_path):
 
 @pytest.mark.parametrize(
     ("angles", "method", "cause"),
-    [(TURN / 4, "sart", "from every ray"), (TURN, "fdk", "Prefer --method tv"), (TURN[:12:3], "tv", "too few views")],
+    [(TURN / 4, "sart", "from every ray"), (TURN, "fdk", "Prefer `method` tv"), (TURN[:12:3], "tv", "too few views")],
 )
 def test_weak_evidence_is_doubtful(angles, method, cause, tmp_path):
     reconstruct(exact.scan(exact.turntable(angles)), method, report=tmp_path / "page.html")

@@ -129,7 +129,7 @@ def test_a_scanners_folder_gives_the_right_volume(name, tmp_path):
         tifffile.imwrite(tmp_path / f"{other}.tif", np.full((28, 36), level, np.uint16))
     volume = reconstruct(load_scan(tmp_path))
     exact.assert_right(volume)
-    assert ("reversed the sense" in " ".join(volume.record["notes"])) == (name == "part.pca")
+    assert ("reversed the rotation" in " ".join(volume.record["notes"])) == (name == "part.pca")
 
 
 def test_an_rtk_folder_gives_the_right_volume_in_its_own_frame(tmp_path):

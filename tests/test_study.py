@@ -11,10 +11,10 @@ from scipy import ndimage, stats
 from diffnaf import Grid, InputError, Volume, evaluate, run_study, save_scan, save_volume, train
 from diffnaf.diffusion.network import DualBranch
 from diffnaf.diffusion.weights import load_weights
-from diffnaf.likeness import are_alike, thumbnail
-from diffnaf.phantoms import solids
+from diffnaf.simulation.phantoms import solids
 from diffnaf.study.plan import read_plan
 from diffnaf.study.tables import paired_difference
+from diffnaf.training.likeness import are_alike, thumbnail
 
 STUDY = """
 views = [6, 10]

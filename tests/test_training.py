@@ -14,9 +14,9 @@ from diffnaf import Grid, InputError, Projector, reconstruct, save_scan, train
 from diffnaf.diffusion.network import DualBranch
 from diffnaf.diffusion.volume_network import VolumeArchitecture, VolumeNetwork
 from diffnaf.diffusion.weights import load_weights
-from diffnaf.fitted_layouts import arrays_around
-from diffnaf.phantoms import PHANTOMS, solids
-from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS
+from diffnaf.methods.plus.refiner import SHIPPED_WEIGHTS
+from diffnaf.simulation.layouts import arrays_around
+from diffnaf.simulation.phantoms import PHANTOMS, solids
 from diffnaf.training.measured import open_dense_scan
 from diffnaf.training.optimiser import Muon
 from diffnaf.training.volume_learner import VolumeLearner

@@ -16,7 +16,7 @@ from diffnaf import (
     source_arrays,
     source_ring,
 )
-from diffnaf.surroundings import working_grid
+from diffnaf.inverse.surroundings import working_grid
 
 DISTANCES = 'unit = "mm"\nsource_to_axis = 120\nsource_to_detector = 200\npixel = 2.8\nimages = "views.npy"\n'
 SIZES = {"source_to_axis": 120, "source_to_detector": 200, "pixel": 2.8}
@@ -73,7 +73,7 @@ def test_awkward_circles(case, tmp_path):
 
 @pytest.mark.parametrize("affordable", [128**3, 24**3], ids=["with all of the object", "with its surroundings apart"])
 def test_a_region_of_interest(affordable, sparse_scan, monkeypatch):
-    monkeypatch.setattr("diffnaf.surroundings._AFFORDABLE_VOXELS", affordable)
+    monkeypatch.setattr("diffnaf.inverse.surroundings._AFFORDABLE_VOXELS", affordable)
     volume = reconstruct(sparse_scan, centre=(7, -3, 3), extent=(16, 26, 18))
     assert volume.grid.centre == (7, -3, 3)
     assert volume.grid.extent == pytest.approx((16, 26, 18), abs=0.5)

@@ -7,20 +7,19 @@ from hypothesis import strategies as st
 from torch.nn.functional import conv3d
 
 from diffnaf import Geometry, Grid, Scan, reconstruct
-from diffnaf.classical.tv import TvFit
-from diffnaf.data_term import DataTerm
 from diffnaf.diffusion import winograd
 from diffnaf.diffusion.volume_network import VolumeArchitecture, VolumeNetwork
 from diffnaf.diffusion.weights import load_weights, save_weights
-from diffnaf.noise import pixel_noise
-from diffnaf.refine import prediction
-from diffnaf.refine.clues import Clues
-from diffnaf.refine.confirmation import best_multiple, trust_in_views
-from diffnaf.refine.consistency import correction
-from diffnaf.refine.visibility import unseen_edges, worst_tilt
-from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS
-from diffnaf.settings import CPU, Settings
-from diffnaf.simulation import add_noise
+from diffnaf.inverse.data_term import DataTerm
+from diffnaf.inverse.noise import pixel_noise
+from diffnaf.inverse.tv_fit import TvFit
+from diffnaf.methods.plus import prediction
+from diffnaf.methods.plus.channels import InputChannels
+from diffnaf.methods.plus.confirmation import best_multiple, trust_in_views
+from diffnaf.methods.plus.refiner import SHIPPED_WEIGHTS, correction
+from diffnaf.methods.plus.visibility import unseen_edges, worst_tilt
+from diffnaf.runtime.settings import CPU, Settings
+from diffnaf.simulation.scanning import add_noise
 
 TRUTH = exact.values(exact.GRID)
 METAL = [*exact.ELLIPSOIDS, (0.4, (-5, 6, 2), (2, 2, 5), (0.3, 0, 0))]
@@ -61,11 +60,11 @@ def test_tiles_leave_no_seams(shape, monkeypatch):
     network = VolumeNetwork(VolumeArchitecture((4, 4, 4))).double()
     for parameter in network.parameters():  # large enough for the furthest voxel in reach to count
         torch.nn.init.normal_(parameter, std=1.5 * parameter[0].numel() ** -0.5)
-    clues = Clues(*torch.rand(5, *shape).double() + 0.1, torch.rand([-(-side // 2) for side in shape]), 1.0)
-    whole, passes = prediction.predict(network, clues, torch.zeros(5).double(), -2, 1, 2), []
+    inputs = InputChannels(*torch.rand(5, *shape).double() + 0.1, torch.rand([-(-side // 2) for side in shape]), 1.0)
+    whole, passes = prediction.predict(network, inputs, torch.zeros(5).double(), -2, 1, 2), []
     network.register_forward_hook(lambda *_: passes.append(1))
     monkeypatch.setattr(prediction, "LARGEST_TILE", 0.8 * np.prod(shape))
-    tiled = prediction.predict(network, clues, torch.zeros(5).double(), -2, 1, 2)
+    tiled = prediction.predict(network, inputs, torch.zeros(5).double(), -2, 1, 2)
     assert len(passes) > 2
     assert (tiled - whole).abs().max() < 1e-10 * whole.std()
 

@@ -1,3 +1,3 @@
-from diffnaf.cli import main
+from diffnaf.cli.commands import main
 
 main()

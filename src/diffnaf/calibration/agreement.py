@@ -7,10 +7,10 @@ import numpy as np
 from diffnaf.calibration.moves import reversed_rotation, view_move
 from diffnaf.calibration.rough_fit import RoughFit, some_views
 from diffnaf.calibration.search import search
-from diffnaf.orbit import fit_orbit
-from diffnaf.progress import steps
-from diffnaf.scan import Scan
-from diffnaf.settings import Settings
+from diffnaf.core.geometry import fit_orbit
+from diffnaf.core.scan import Scan
+from diffnaf.runtime.progress import steps
+from diffnaf.runtime.settings import Settings
 
 _ROUNDS = {32: 8, 64: 6}
 
@@ -19,7 +19,7 @@ _ROUNDS = {32: 8, 64: 6}
 class Agreement:
     """`shift` is the RMS of what each view would move by to fit best, in mm at the object.
 
-    The costs are those of a fit after such moves, and with the sense of rotation reversed, over the present one.
+    The costs are those of a fit after such moves, and with the rotation direction reversed, over the present one.
     """
 
     shift: float

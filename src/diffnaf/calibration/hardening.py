@@ -7,8 +7,8 @@ import torch
 from torch.nn.functional import max_pool3d
 
 from diffnaf.calibration.rough_fit import RoughFit, some_views
-from diffnaf.errors import InputError
-from diffnaf.scan import Scan
+from diffnaf.core.errors import InputError
+from diffnaf.core.scan import Scan
 
 _SIZE, _ITERATIONS = 64, 30
 _ROUNDS = 3
@@ -22,7 +22,7 @@ def with_hardening_corrected(scan: Scan, strength: float | str, device: torch.de
         for _ in range(_ROUNDS):  # the object's outline is truer once it is evener
             strength = _straightening(scan[some_views(len(scan))], strength, device)
     elif isinstance(strength, str) or not 0 <= strength < np.inf:
-        raise InputError(f"--beam-hardening must be auto, or a number of 0 or more, not {strength}.")
+        raise InputError(f"`beam_hardening` must be auto, or a number of 0 or more, not {strength}.")
     return _corrected(scan, strength).noting(f"Corrected beam hardening with a strength of {strength:.3g}.")
 
 

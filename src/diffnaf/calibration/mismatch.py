@@ -3,11 +3,11 @@
 import torch
 
 from diffnaf.calibration.rough_fit import RoughFit, some_views
-from diffnaf.data_term import DataTerm
-from diffnaf.errors import GeometryError
-from diffnaf.noise import pixel_noise, white_noise
-from diffnaf.resolution import blur_to_grid
-from diffnaf.scan import Scan
+from diffnaf.core.errors import GeometryError
+from diffnaf.core.resolution import blur_to_grid
+from diffnaf.core.scan import Scan
+from diffnaf.inverse.data_term import DataTerm
+from diffnaf.inverse.noise import pixel_noise, white_noise
 
 # Measured scans with no flat field, and with metal, leave up to 0.08. Shuffled views leave 0.12 to 0.8.
 SUSPECT, HOPELESS = 0.1, 0.15
@@ -18,7 +18,7 @@ _VIEWS_FOR_NOISE = 6
 _STEP = 0.75  # the data term's norm of 1 is an estimate from below
 CAUSES = (
     "angles that are wrong, in other units or out of the images' order; an axis that is horizontal, or far from where "
-    "it is said to be; a wrong sense of rotation, pixel size or air level; an object that moved"
+    "it is said to be; a wrong rotation direction, pixel size or air level; an object that moved"
 )
 
 
@@ -50,7 +50,7 @@ def check_geometry(scan: Scan, device: torch.device, force: bool) -> Scan:
     share = unexplained_share(scan, device)
     finding = f"{100 * share:.0f} % of their coarse features are left unexplained. Likely causes: {CAUSES}."
     if share > HOPELESS and not force:
-        raise GeometryError(f"The geometry cannot explain the views: {finding} To go on regardless, use --force.")
+        raise GeometryError(f"The geometry cannot explain the views: {finding} To go on regardless, use `force`.")
     return scan.noting(f"The geometry fits the views poorly: {finding}") if share > SUSPECT else scan
 
 

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
-from diffnaf.field_of_view import field_of_view
-from diffnaf.geometry import Floats, Geometry
-from diffnaf.orbit import fit_orbit
+from diffnaf.core.field_of_view import field_of_view
+from diffnaf.core.geometry import Floats, Geometry, fit_orbit
 
 _FADING = 0.9  # of an error along the beam in each round, since the views show little of it
 
@@ -30,7 +29,7 @@ class Move:
 
 
 def axis_move(geometry: Geometry, offset: bool, roll: bool) -> Move:
-    """The axis's shadow slides across the detector, and leans. A parameter that is not free does nothing."""
+    """The centre of rotation slides sideways, and the axis leans. A parameter that is not free does nothing."""
     mm, degrees = _panel_units(geometry) * (offset, roll)
     axis = _axis(geometry)[1]
 
@@ -39,8 +38,8 @@ def axis_move(geometry: Geometry, offset: bool, roll: bool) -> Move:
 
     def describe(amounts: Floats) -> str:
         return (
-            f"Calibration moved the axis's shadow by {mm * amounts[0, 0]:+.3g} mm on the detector, and its roll by "
-            f"{degrees * amounts[0, 1]:+.3g} degrees."
+            f"Calibration moved the centre of rotation by {mm * amounts[0, 0]:+.3g} mm on the detector, and the "
+            f"roll by {degrees * amounts[0, 1]:+.3g} degrees."
         )
 
     return Move(apply, 2, np.zeros(len(geometry), np.intp), describe)
@@ -112,7 +111,7 @@ def reversed_rotation(geometry: Geometry) -> Geometry:
 
 
 def mirrored_height(geometry: Geometry) -> Geometry:
-    """The level rays land as far to the other side of the detector's middle. The field of view keeps its place."""
+    """The central plane lands as far to the other side of the detector's middle. The field of view keeps its place."""
     centre, axis = _axis(geometry)
     rises = np.outer((geometry.centre - geometry.source) @ axis, axis)
     return geometry.with_panels_moved(-2 * rises).shifted(2 * rises * geometry.locate([centre])[2])

@@ -5,22 +5,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from diffnaf.classical.primal_dual import Iterate, descend
-from diffnaf.data_term import DataTerm
-from diffnaf.field_of_view import field_of_view
-from diffnaf.geometry import Geometry
+from diffnaf.core.field_of_view import field_of_view
+from diffnaf.core.geometry import Geometry
+from diffnaf.core.resolution import binning_for, blur_to_grid, lies_on_its_side, upright
+from diffnaf.core.scan import Scan, evenly_spread
+from diffnaf.inverse.data_term import DataTerm
+from diffnaf.inverse.truncation import object_box
+from diffnaf.inverse.variation import Iterate, descend, total_variation
 from diffnaf.projector import Projector
-from diffnaf.resolution import binning_for, blur_to_grid, lies_on_its_side, upright
-from diffnaf.scan import Scan
-from diffnaf.selection import evenly_spread
-from diffnaf.truncation import object_box
-from diffnaf.variation import total_variation
 
 _WEIGHT = 0.005
 _MOST_VIEWS = 48
 _MOST_GROWTH = 2.5  # in voxels, for an object beyond the field of view
 _COLD_ITERATIONS = 16
-_LONGEST_STEP = 2.5  # with longer ones, a fit to views that are cut off swings to and fro
+_LONGEST_STEP = 2.5  # with longer ones, a fit to truncated views swings to and fro
 
 
 def some_views(count: int) -> NDArray[np.intp]:

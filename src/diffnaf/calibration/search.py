@@ -7,7 +7,7 @@ import torch
 
 from diffnaf.calibration.moves import Move
 from diffnaf.calibration.rough_fit import RoughFit
-from diffnaf.geometry import Floats, Geometry
+from diffnaf.core.geometry import Floats, Geometry
 
 _FIRST_ITERATIONS, _ITERATIONS = 10, 3
 _PROBE_IN_VOXELS = 0.25

@@ -9,19 +9,19 @@ import torch
 from diffnaf.calibration.moves import axis_move, mirrored_height, reversed_rotation, source_move
 from diffnaf.calibration.rough_fit import RoughFit, some_views
 from diffnaf.calibration.search import search
-from diffnaf.devices import choose_device
-from diffnaf.geometry import Geometry
-from diffnaf.progress import Progress, silent, steps
-from diffnaf.scan import Scan, Unknown
-from diffnaf.settings import Settings
+from diffnaf.core.geometry import Geometry
+from diffnaf.core.scan import Scan, Unknown
+from diffnaf.runtime.devices import choose_device
+from diffnaf.runtime.progress import Progress, silent, steps
+from diffnaf.runtime.settings import Settings
 
 _FEWEST_VIEWS = 6
 _AXIS_ROUNDS = {20: 14, 40: 24, 80: 6}  # for each size of grid
 _SOURCE_ROUNDS = {40: 8, 80: 12}
 _CLEARLY_BETTER = 0.97
 _CHOICES: dict[Unknown, tuple[Callable[[Geometry], Geometry], str]] = {
-    "sense": (reversed_rotation, "sense of rotation"),
-    "height": (mirrored_height, "side of the middle on which the level rays land"),
+    "sense": (reversed_rotation, "rotation direction"),
+    "height": (mirrored_height, "side of the middle on which the central plane lands"),
 }
 
 

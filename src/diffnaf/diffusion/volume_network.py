@@ -1,4 +1,4 @@
-"""The volume network: from a state and clues about its error, the residual and how sure that is."""
+"""The volume network: from a state and input channels about its error, the residual and how sure that is."""
 
 from dataclasses import dataclass
 
@@ -53,8 +53,8 @@ class VolumeNetwork(nn.Module):
         for slab in slabs:
             gated = _patches(channels[:, : self.architecture.gated])[..., slab, :, :]
             _patches(outputs)[..., slab, :, :] = self._leave(features[:, slab], gated)
-        residual, log_spread = cropped(outputs, shape).unbind(1)
-        return residual, log_spread
+        residual, log_std = cropped(outputs, shape).unbind(1)
+        return residual, log_std
 
     @property
     def stride(self) -> int:
@@ -80,12 +80,12 @@ class VolumeNetwork(nn.Module):
         return features.movedim(-1, 1)
 
     def _leave(self, features: Tensor, gated: Tensor) -> Tensor:
-        """The patches of the residual and of the log spread."""
+        """The patches of the residual and of the log std."""
         flat = features.flatten(1, 3)
         plain, bent = self.last.weight.expand(len(flat), -1, -1).chunk(2, -1)
         outputs = self.last.bias[:, None].baddbmm(plain, flat.mT).baddbmm_(bent, silu(self.hidden(flat)).mT)
-        free, spread, gates = outputs.view(len(flat), -1, *gated.shape[2:]).split([1, 1, gated.shape[1]], 1)
-        return torch.cat([_RESIDUAL_SCALE * (free + (gates * gated).mean(1, keepdim=True)), spread - 4], 1)
+        free, std, gates = outputs.view(len(flat), -1, *gated.shape[2:]).split([1, 1, gated.shape[1]], 1)
+        return torch.cat([_RESIDUAL_SCALE * (free + (gates * gated).mean(1, keepdim=True)), std - 4], 1)
 
 
 def _patches(volumes: Tensor) -> Tensor:

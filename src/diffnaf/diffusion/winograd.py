@@ -12,7 +12,7 @@ import torch
 from numba.extending import register_jitable
 from torch import Tensor, nn
 
-from diffnaf.simd import LANES, add_scaled, kernel, load, store, zeros
+from diffnaf.runtime.simd import LANES, add_scaled, kernel, load, store, zeros
 
 Array = Any
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from diffnaf.errors import InputError
-from diffnaf.geometry import Geometry
-from diffnaf.grid import Grid
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Geometry
+from diffnaf.core.grid import Grid
+from diffnaf.core.layouts import Turntable
+from diffnaf.core.scan import Unknown
 from diffnaf.io.images import ImageFiles
 from diffnaf.io.series import numbered_images, reference_images
 from diffnaf.io.text import Entries
-from diffnaf.layouts import Turntable
 from diffnaf.preparation.radiographs import Radiographs, Stack
-from diffnaf.scan import Unknown
 
 
 @dataclass(frozen=True)

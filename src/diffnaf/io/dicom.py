@@ -10,9 +10,9 @@ import pydicom
 from pydicom.misc import is_dicom
 from pydicom.pixels import apply_modality_lut, pixel_array
 
-from diffnaf.errors import InputError
+from diffnaf.core.errors import InputError
+from diffnaf.core.volume import Volume
 from diffnaf.io.files import check_volume_size, check_writable, files_in, reading, replacing
-from diffnaf.volume import Volume
 
 _MAKER = "diffnaf"
 _LARGEST_STORED = 2**15 - 1

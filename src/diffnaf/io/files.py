@@ -10,8 +10,8 @@ from pathlib import Path
 
 from natsort import natsorted, ns
 
-from diffnaf.errors import InputError
-from diffnaf.memory import require_memory
+from diffnaf.core.errors import InputError
+from diffnaf.runtime.memory import require_memory
 
 WORK_SUFFIX = ".work"  # of the folder beside an output that holds its unfinished work
 

@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from diffnaf.errors import InputError
-from diffnaf.geometry import Geometry
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Geometry
+from diffnaf.core.layouts import geometry_facts
+from diffnaf.core.scan import Scan
 from diffnaf.io.description import Description, with_references
 from diffnaf.io.files import replacing
 from diffnaf.io.images import PREPARED
 from diffnaf.io.series import numbered_images
 from diffnaf.io.tables import read_vectors, write_vectors
 from diffnaf.io.toml_keys import FORMAT_VERSION
-from diffnaf.layouts import geometry_facts
 from diffnaf.preparation.radiographs import Radiographs, Stack
-from diffnaf.scan import Scan
 
 
 def read_image_folder(path: Path, text: str) -> Description:

@@ -12,7 +12,7 @@ import imageio.v3 as imageio
 import numpy as np
 import tifffile
 
-from diffnaf.errors import InputError
+from diffnaf.core.errors import InputError
 from diffnaf.io.files import reading
 from diffnaf.io.metaimage import METAIMAGE, MetaImage
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from diffnaf.errors import InputError
-from diffnaf.geometry import Floats
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Floats
 from diffnaf.io.files import naming, reading
 from diffnaf.io.text import Entries, to_number
-from diffnaf.memory import require_memory
+from diffnaf.runtime.memory import require_memory
 
 METAIMAGE = (".mha", ".mhd")
 _LONGEST_HEADER = 2**16

@@ -7,8 +7,8 @@ from typing import Any
 import nibabel
 import numpy as np
 
+from diffnaf.core.volume import Volume
 from diffnaf.io.files import check_volume_size
-from diffnaf.volume import Volume
 
 _MM_PER_UNIT = {"meter": 1e3, "micron": 1e-3}
 

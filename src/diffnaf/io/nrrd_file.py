@@ -6,8 +6,8 @@ from pathlib import Path
 import nrrd
 import numpy as np
 
+from diffnaf.core.volume import Volume
 from diffnaf.io.files import check_volume_size
-from diffnaf.volume import Volume
 
 
 def read_nrrd(path: Path) -> tuple[np.ndarray, np.ndarray | None]:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from diffnaf.errors import InputError
-from diffnaf.geometry import Geometry
-from diffnaf.grid import Grid
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Geometry
+from diffnaf.core.grid import Grid
 from diffnaf.io.description import Description, refuse_unless_flat_cone
 from diffnaf.io.files import naming, reading
 from diffnaf.io.images import ImageFiles

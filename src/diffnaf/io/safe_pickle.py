@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from diffnaf.errors import InputError
-from diffnaf.memory import require_memory
+from diffnaf.core.errors import InputError
+from diffnaf.runtime.memory import require_memory
 
 
 class _Dtype:

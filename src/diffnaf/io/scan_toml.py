@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from diffnaf.errors import InputError
-from diffnaf.geometry import Floats, Geometry
-from diffnaf.grid import Grid
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Floats, Geometry
+from diffnaf.core.grid import Grid
+from diffnaf.core.layouts import Turntable, angle_facts, check_distances, source_arrays, source_ring
+from diffnaf.core.scan import Unknown
 from diffnaf.io.description import Description, refuse_unless_flat_cone, with_references
 from diffnaf.io.images import ImageFiles, Raw
 from diffnaf.io.series import matching_images, numbered_images
 from diffnaf.io.tables import read_table, read_vectors
 from diffnaf.io.toml_keys import Keys, read_keys
-from diffnaf.layouts import Turntable, angle_facts, check_distances, source_arrays, source_ring
 from diffnaf.preparation.radiographs import Radiographs, Stack
-from diffnaf.scan import Unknown
 
 _DISTANCES = ("source_to_axis", "source_to_detector", "pixel")
 _TURNTABLE = ("axis", "rotation", "axis_offset", "level_offset", "roll", "rise_per_turn")
@@ -102,7 +102,7 @@ def _geometry(keys: Keys, layout: str, views: int, shape: tuple[int, int]) -> Ge
         **distances,
         degrees=_degrees(keys, views) * (-1 if keys.get("rotation") == "clockwise" else 1),
         axis_column=(shape[across] - 1) / 2 + keys.get("axis_offset", 0) / keys["pixel"][across],
-        level_row=(shape[along] - 1) / 2 + keys.get("level_offset", 0) / keys["pixel"][along],
+        central_row=(shape[along] - 1) / 2 + keys.get("level_offset", 0) / keys["pixel"][along],
         roll=keys.get("roll", 0),
         horizontal=horizontal,
         rise=keys.get("rise_per_turn", 0),

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from diffnaf.errors import InputError
-from diffnaf.geometry import Geometry
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Geometry
+from diffnaf.core.scan import Scan, evenly_spread
 from diffnaf.io.description import Description
 from diffnaf.io.files import files_in, naming, reading
 from diffnaf.io.image_folder import read_image_folder
@@ -26,8 +27,6 @@ from diffnaf.io.scanners.waygate import read_waygate
 from diffnaf.io.text import MOST_VIEWS, read_text
 from diffnaf.preparation.radiographs import Radiographs, Values
 from diffnaf.preparation.steps import prepare
-from diffnaf.scan import Scan
-from diffnaf.selection import evenly_spread
 
 log = logging.getLogger(__name__)
 

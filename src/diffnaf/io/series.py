@@ -8,7 +8,7 @@ from pathlib import Path
 
 from natsort import natsorted, ns
 
-from diffnaf.errors import InputError
+from diffnaf.core.errors import InputError
 from diffnaf.io.files import child, files_in
 from diffnaf.io.images import HDF5, IMAGE_FILES, ImageFiles, Raw
 

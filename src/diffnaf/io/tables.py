@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from diffnaf.errors import InputError
-from diffnaf.geometry import Floats, Geometry
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Floats, Geometry
 from diffnaf.io.files import naming
 from diffnaf.io.text import MOST_VIEWS, NUMBER, read_text, to_number
 

@@ -9,7 +9,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from diffnaf.errors import InputError
+from diffnaf.core.errors import InputError
 from diffnaf.io.files import reading, replacing
 
 _VERSIONS = {"weights": 2, "checkpoint": 1, "pairs": 1, "case": 1, "stage": 1}

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from diffnaf.errors import InputError
+from diffnaf.core.errors import InputError
 from diffnaf.io.files import reading
 
 LARGEST_TEXT_BYTES = 16_000_000

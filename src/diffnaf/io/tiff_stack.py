@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from diffnaf.grid import Grid
+from diffnaf.core.grid import Grid
+from diffnaf.core.volume import Volume
 from diffnaf.io.files import check_volume_size
-from diffnaf.volume import Volume
 
 _MM_PER_UNIT = {"cm": 10, "mm": 1, "um": 1e-3, "micron": 1e-3, "\\u00b5m": 1e-3}
 _AXES = "xyz"

@@ -6,7 +6,8 @@ from typing import Any, get_args
 
 import numpy as np
 
-from diffnaf.errors import InputError
+from diffnaf.core.errors import InputError
+from diffnaf.core.scan import Unknown
 from diffnaf.io.files import naming
 from diffnaf.io.text import NUMBER, mm_per, read_text, to_number
 from diffnaf.io.toml_values import (
@@ -23,7 +24,6 @@ from diffnaf.io.toml_values import (
     whole,
 )
 from diffnaf.preparation.radiographs import Values
-from diffnaf.scan import Unknown
 
 FORMAT_VERSION = 1
 _LENGTH = re.compile(rf"({NUMBER.pattern})\s*(\D*)")

@@ -8,14 +8,14 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
-from diffnaf.errors import InputError
-from diffnaf.grid import Grid
+from diffnaf.core.errors import InputError
+from diffnaf.core.grid import Grid
+from diffnaf.core.volume import Volume
 from diffnaf.io.files import check_volume_size, check_writable, files_in, reading, replacing
 from diffnaf.io.images import TIFF, ImageFiles
 from diffnaf.io.nifti import read_nifti, write_nifti
 from diffnaf.io.nrrd_file import read_nrrd, write_nrrd
 from diffnaf.io.tiff_stack import read_tiff_stack, write_tiff_stack
-from diffnaf.volume import Volume
 
 log = logging.getLogger(__name__)
 

@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.ndimage import minimum_filter
 
-from diffnaf.blocks import block_means, deviation, roughness
-from diffnaf.errors import InputError
-from diffnaf.geometry import Floats
+from diffnaf.core.arrays import block_means, deviation, roughness
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Floats
+from diffnaf.core.scan import Images, Scan
 from diffnaf.preparation.radiographs import Values
-from diffnaf.scan import Images, Scan
 
 _BLOCKS_ACROSS = 48
 _LEAST_AIR = 0.015  # of a view
@@ -40,7 +40,7 @@ def air_level(intensities: Images) -> float:
     blocks = small_copy(intensities)
     usable = blocks[blocks > 0]
     if not usable.size:
-        raise InputError("No image has a value above the dark level. Check the images, and what --values says of them.")
+        raise InputError("No image has a value above the dark level. Check the images, and what `values` says of them.")
     return -_lowest_mode(-usable, 3 * deviation(roughness(blocks)) + 1e-3 * float(np.median(usable)))
 
 

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import label
 
-from diffnaf.blocks import block_means, deviation, without_specks
+from diffnaf.core.arrays import block_means, deviation, without_specks
+from diffnaf.core.scan import Images
 from diffnaf.preparation.air import small_copy
-from diffnaf.scan import Images
 
 _FEWEST_VIEWS = 5
 _LARGEST_CLUSTER = 9

@@ -3,13 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from diffnaf.errors import InputError
-from diffnaf.geometry import Geometry
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Geometry
+from diffnaf.core.scan import Images, evenly_spread
 from diffnaf.preparation.air import air_level, guess_values
 from diffnaf.preparation.bad_pixels import faulty_pixels, lit_pixels, saturation_level
 from diffnaf.preparation.radiographs import Radiographs, Reference
-from diffnaf.scan import Images
-from diffnaf.selection import evenly_spread
 
 _MOST_SAMPLES = 9
 _LEAST_UNMASKED = 0.05
@@ -79,8 +78,8 @@ class Conversion:
         counted = self._flat is not None or self._dark is not None
         if (values := "intensity" if counted else guess_values(readings)) is None:
             raise InputError(
-                "Cannot tell what its float images hold. Say which with --values intensity, --values transmission or "
-                "--values line-integral."
+                "Cannot tell what its float images hold. Say which with `values` intensity, `values` transmission or "
+                "`values` line-integral."
             )
         self.values = values
         if readings.dtype.kind == "f":

@@ -6,9 +6,9 @@ from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
 
-from diffnaf.errors import InputError
-from diffnaf.geometry import Floats, Geometry
-from diffnaf.scan import Images
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Floats, Geometry
+from diffnaf.core.scan import Images
 
 Values = Literal["intensity", "transmission", "line-integral"]
 

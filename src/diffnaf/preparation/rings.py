@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
-from diffnaf.blocks import deviation, without_specks
-from diffnaf.scan import Images, Scan
+from diffnaf.core.arrays import deviation, without_specks
+from diffnaf.core.scan import Images, Scan
 
 _FEWEST_VIEWS = 8
 _FEWEST_AIR_PIXELS = 100

@@ -7,17 +7,17 @@ from math import prod
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from diffnaf.arrays import as_array
-from diffnaf.errors import InputError
-from diffnaf.geometry import Geometry
-from diffnaf.grid import Grid
-from diffnaf.memory import require_memory
+from diffnaf.core.arrays import as_array
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Geometry
+from diffnaf.core.grid import Grid
+from diffnaf.core.scan import Scan, Unknown
 from diffnaf.preparation.air import air_offsets
 from diffnaf.preparation.conversion import Conversion
 from diffnaf.preparation.radiographs import Radiographs, Values
 from diffnaf.preparation.rings import fixed_pattern
 from diffnaf.preparation.weights import statistical_weights
-from diffnaf.scan import Scan, Unknown
+from diffnaf.runtime.memory import require_memory
 
 _BYTES_PER_PIXEL = 36  # the line integrals and weights, and the copies made of them
 _NOTABLE_DRIFT = 0.005
@@ -64,7 +64,7 @@ def prepare(
         raise InputError(f"Cannot bin images of shape {geometry.detector_shape} by {binning}. Give a smaller factor.")
     binned = geometry[views].binned(binning)
     pixels = prod(binned.shape) + 8 * prod(geometry.detector_shape)
-    require_memory(_BYTES_PER_PIXEL * pixels, f"Reading {len(views)} images", "Take fewer with --views, or bin them.")
+    require_memory(_BYTES_PER_PIXEL * pixels, f"Reading {len(views)} images", "Take fewer with `views`, or bin them.")
     convert = Conversion(source, geometry, views)
     values, shares, masked = np.empty(binned.shape, np.float32), np.empty(binned.shape, np.float32), 0
     for number, (view, image) in enumerate(zip(views, source.images[views], strict=True)):

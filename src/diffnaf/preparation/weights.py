@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.ndimage import uniform_filter
 
-from diffnaf.blocks import deviation, in_shadow, roughness
-from diffnaf.scan import Images, Scan
+from diffnaf.core.arrays import deviation, in_shadow, roughness
+from diffnaf.core.scan import Images, Scan
 
 _MODEL_ERROR = 0.005  # of the large line integrals: what voxels get wrong even without noise
 _FULLY_TRUSTED = 0.75  # of the rays in the object's shadow

@@ -23,7 +23,7 @@ from diffnaf.projector.arithmetic import (
 )
 from diffnaf.projector.cpu_pixels import exchange_pixels
 from diffnaf.projector.faces import Plan
-from diffnaf.simd import LANES, add_scaled, kernel, load, store, transpose_block, zeros
+from diffnaf.runtime.simd import LANES, add_scaled, kernel, load, store, transpose_block, zeros
 
 _TAPS = 3
 

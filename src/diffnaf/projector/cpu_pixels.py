@@ -8,7 +8,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from diffnaf.projector.arithmetic import Array, Face, face_image, overlap, pixel_cells, pixel_slopes
-from diffnaf.simd import LANES, add_scaled, dot, kernel, load, overlaps, store, zeros
+from diffnaf.runtime.simd import LANES, add_scaled, dot, kernel, load, overlaps, store, zeros
 
 _ROWS = 3  # a window of this many rows of cells, each one vector wide, holds all of a usual pixel
 _APART = 12

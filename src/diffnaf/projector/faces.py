@@ -15,10 +15,10 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from diffnaf.geometry import Floats, Geometry, Views
-from diffnaf.grid import Grid
+from diffnaf.core.geometry import Floats, Geometry, Views
+from diffnaf.core.grid import Grid
 from diffnaf.projector.arithmetic import Array, pixel_slopes
-from diffnaf.simd import LANES
+from diffnaf.runtime.simd import LANES
 
 CELL_IN_VOXELS = 0.7
 ACROSS = np.array([[1, 2], [0, 2], [0, 1]])

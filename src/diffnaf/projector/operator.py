@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from diffnaf.errors import InputError
-from diffnaf.geometry import Geometry, Views
-from diffnaf.grid import Grid
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Geometry, Views
+from diffnaf.core.grid import Grid
 from diffnaf.projector.cpu import CpuKernels
 from diffnaf.projector.faces import Plan, make_plan
-from diffnaf.simd import LANES
+from diffnaf.runtime.simd import LANES
 
 # The axes whose slices are served by each memory layout: a slice's rows must be contiguous.
 _LAYOUTS: dict[tuple[int, ...], tuple[int, ...]] = {(0, 1): (0, 1, 2), (2,): (2, 0, 1)}

@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from diffnaf.budget import Budget
 from diffnaf.calibration.agreement import Agreement, measure_agreement
 from diffnaf.calibration.mismatch import unexplained_share
-from diffnaf.classical.tv import split_views, tv
-from diffnaf.evaluation import rms
-from diffnaf.methods import METHODS, Method
-from diffnaf.noise import matched_noise, pixel_noise, trusted
+from diffnaf.core.evaluation import rms
+from diffnaf.core.resolution import match_to_grid
+from diffnaf.core.scan import Images, Scan
+from diffnaf.inverse.noise import matched_noise, pixel_noise, trusted
+from diffnaf.inverse.problem import WorkingSpace, working_space
+from diffnaf.inverse.tv_fit import split_views, tv
+from diffnaf.methods.catalogue import METHODS, Method
 from diffnaf.projector import Projector
-from diffnaf.resolution import match_to_grid
-from diffnaf.scan import Images, Scan
-from diffnaf.settings import Settings
-from diffnaf.working_space import WorkingSpace, working_space
+from diffnaf.runtime.progress import Budget
+from diffnaf.runtime.settings import Settings
 
 _FEWEST_VIEWS = 6
 _INSTABILITY_BLUR = 1.5  # in voxels

@@ -13,8 +13,8 @@ import nibabel
 import numpy as np
 from PIL import Image
 
-from diffnaf.blocks import volume_means
-from diffnaf.grid import Grid
+from diffnaf.core.arrays import volume_means
+from diffnaf.core.grid import Grid
 from diffnaf.io.files import replacing
 
 # At six bytes for each, and with the viewer, a page stays under 30 MB even if nothing compresses.

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from diffnaf.calibration.mismatch import CAUSES, SUSPECT
-from diffnaf.refine.visibility import worst_tilt
+from diffnaf.core.scan import Scan
+from diffnaf.core.volume import Volume
+from diffnaf.inverse.truncation import is_truncated
+from diffnaf.methods.plus.visibility import worst_tilt
 from diffnaf.report.evidence import Evidence
-from diffnaf.scan import Scan
-from diffnaf.truncation import is_cut_off
-from diffnaf.volume import Volume
 
 _SOMEWHAT_BETTER, _CLEARLY_BETTER = 0.95, 0.9  # right scans, measured ones too, come to 0.98 or more
 _NOTABLE_SHIFT, _HARMFUL_SHIFT = 0.15, 0.3  # in voxels
@@ -54,13 +54,13 @@ def _on_the_geometry(evidence: Evidence, voxel: float) -> Iterator[Finding]:
     if (agreement := evidence.agreement) is None:
         return
     if (agreement.reversed_cost or 1) < _CLEARLY_BETTER:
-        yield Finding(Grade.BAD, "The views fit clearly better with the sense of rotation reversed.")
+        yield Finding(Grade.BAD, "The views fit clearly better with the rotation direction reversed.")
     shift = agreement.shift / voxel
     if agreement.moved_cost < _SOMEWHAT_BETTER and shift > _NOTABLE_SHIFT:
         yield Finding(
             Grade.BAD if agreement.moved_cost < _CLEARLY_BETTER and shift > _HARMFUL_SHIFT else Grade.DOUBTFUL,
             f"The views disagree on where the object is, by {agreement.shift:.2g} mm or {shift:.1f} voxels. It moved, "
-            "or the geometry is wrong; --calibrate may mend that.",
+            "or the geometry is wrong; `calibrate` may mend that.",
         )
     elif evidence.unexplained <= SUSPECT:
         yield Finding(Grade.GOOD, "The views agree on where the object is: no sign of motion or of a wrong geometry.")
@@ -74,7 +74,7 @@ def _on_the_fit(evidence: Evidence) -> Iterator[Finding]:
     elif withheld.error > _WORSE_THAN_TV * withheld.tv_error:
         excess = 100 * (withheld.error / withheld.tv_error - 1)
         yield Finding(
-            Grade.DOUBTFUL, f"It predicts withheld views {excess:.0f} % worse than tv does. Prefer --method tv."
+            Grade.DOUBTFUL, f"It predicts withheld views {excess:.0f} % worse than tv does. Prefer `method` tv."
         )
     else:
         yield Finding(Grade.GOOD, "It predicts withheld views about as well as tv does, or better.")
@@ -84,5 +84,5 @@ def _on_coverage(scan: Scan, volume: Volume) -> Iterator[Finding]:
     if (tilt := worst_tilt(scan.geometry, volume.grid)) > _BLIND_DEGREES:
         text = f"Some surfaces are {tilt:.0f} degrees from every ray. No view shows them, so they are guessed."
         yield Finding(Grade.DOUBTFUL, text)
-    if is_cut_off(scan, _DEEP_SHADOW):
+    if is_truncated(scan, _DEEP_SHADOW):
         yield Finding(Grade.DOUBTFUL, "The object is wider than the views, so the level of its attenuation is a guess.")

@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from diffnaf.blocks import every_nth
-from diffnaf.errors import InputError
-from diffnaf.field_of_view import view_shares
+from diffnaf.core.arrays import every_nth
+from diffnaf.core.errors import InputError
+from diffnaf.core.field_of_view import view_shares
+from diffnaf.core.resolution import upright
+from diffnaf.core.scan import Scan
+from diffnaf.core.volume import Volume
+from diffnaf.inverse.problem import WorkingSpace
 from diffnaf.io.files import check_writable
-from diffnaf.layout_picture import layout_picture
-from diffnaf.methods import Method
-from diffnaf.progress import quiet
+from diffnaf.methods.catalogue import Method
 from diffnaf.report.evidence import Evidence, Withheld, gather
 from diffnaf.report.page import layer, picture, viewer, write_page
+from diffnaf.report.pictures import layout_picture
 from diffnaf.report.verdict import HEADLINES, judge
-from diffnaf.resolution import upright
-from diffnaf.scan import Scan
-from diffnaf.settings import Settings
-from diffnaf.volume import Volume
-from diffnaf.working_space import WorkingSpace
+from diffnaf.runtime.progress import quiet
+from diffnaf.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 

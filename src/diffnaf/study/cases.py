@@ -8,24 +8,23 @@ import numpy as np
 import torch
 from scipy.ndimage import zoom
 
-from diffnaf.blocks import volume_means
 from diffnaf.calibration.steps import calibrate
-from diffnaf.errors import InputError
-from diffnaf.evaluation import rms
-from diffnaf.field_of_view import choose_grid, view_shares
-from diffnaf.grid import Grid
+from diffnaf.core.arrays import volume_means
+from diffnaf.core.errors import InputError
+from diffnaf.core.evaluation import rms
+from diffnaf.core.field_of_view import choose_grid, view_shares
+from diffnaf.core.grid import Grid
+from diffnaf.core.resolution import binning_for, match_to_grid
+from diffnaf.core.scan import Scan, evenly_spread
+from diffnaf.core.volume import Volume
+from diffnaf.inverse.surroundings import without_outside
+from diffnaf.inverse.truncation import object_box
 from diffnaf.io.scans import describe, open_scan
 from diffnaf.io.volumes import load_volume
+from diffnaf.pipeline.reconstruction import reconstruct
 from diffnaf.projector import Projector
-from diffnaf.reconstruction import reconstruct
-from diffnaf.resolution import binning_for, match_to_grid
-from diffnaf.scan import Scan
-from diffnaf.selection import evenly_spread
-from diffnaf.simulation import as_attenuation, simulate
+from diffnaf.simulation.scanning import as_attenuation, simulate
 from diffnaf.study.plan import Plan
-from diffnaf.surroundings import without_outside
-from diffnaf.truncation import object_box
-from diffnaf.volume import Volume
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ import psutil
 import torch
 from torch import Tensor
 
-from diffnaf.budget import Observer
-from diffnaf.evaluation import evaluate, psnr, rms
-from diffnaf.geometry import Geometry
+from diffnaf.core.evaluation import evaluate, psnr, rms
+from diffnaf.core.geometry import Geometry
+from diffnaf.pipeline.reconstruction import reconstruct
 from diffnaf.projector import Projector
-from diffnaf.reconstruction import reconstruct
+from diffnaf.runtime.progress import Observer
 from diffnaf.study.cases import Case
 from diffnaf.study.records import Record
 

@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from diffnaf.errors import InputError
+from diffnaf.core.errors import InputError
 from diffnaf.io.files import naming
 from diffnaf.io.text import read_text
 from diffnaf.io.toml_values import (
@@ -22,8 +22,8 @@ from diffnaf.io.toml_values import (
     version_up_to,
     whole,
 )
-from diffnaf.methods import method_name
-from diffnaf.settings import Variant
+from diffnaf.methods.catalogue import method_name
+from diffnaf.runtime.settings import Variant
 
 _FORMAT_VERSION = 1
 _MOST_RUNS = 100_000

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from diffnaf.errors import InputError
+from diffnaf.core.errors import InputError
 from diffnaf.io.files import file_hash
 from diffnaf.io.scans import describe, open_scan
 from diffnaf.io.tensors import load_tensors
 from diffnaf.io.volumes import load_volume
-from diffnaf.likeness import are_alike, thumbnail
-from diffnaf.methods import METHODS
-from diffnaf.progress import Progress
-from diffnaf.ranks import gathered
+from diffnaf.methods.catalogue import METHODS
+from diffnaf.runtime.progress import Progress
+from diffnaf.runtime.ranks import gathered
 from diffnaf.study.cases import with_views
 from diffnaf.study.plan import Plan
 from diffnaf.study.records import digest
+from diffnaf.training.likeness import are_alike, thumbnail
 from diffnaf.training.run import train
 from diffnaf.training.subjects import content_hash
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import torch
 
-from diffnaf.checkpoints import scan_hash
-from diffnaf.devices import choose_device
-from diffnaf.errors import InputError
+from diffnaf.core.errors import InputError
 from diffnaf.io.files import check_writable, file_hash
-from diffnaf.progress import Progress, quiet, silent
-from diffnaf.ranks import gathered, rank, rank_count
-from diffnaf.reconstruction import reconstruct
+from diffnaf.pipeline.checkpoints import scan_hash
+from diffnaf.pipeline.reconstruction import reconstruct
+from diffnaf.runtime.devices import choose_device
+from diffnaf.runtime.progress import Progress, quiet, silent
+from diffnaf.runtime.ranks import gathered, rank, rank_count
 from diffnaf.study.cases import Case, make_case
 from diffnaf.study.figures import draw_figures
 from diffnaf.study.measuring import measure

@@ -1,4 +1,4 @@
-"""The volume refiner's lessons: sparse scans, each with its TV start and its truth."""
+"""The volume refiner's samples: sparse scans, each with its TV start and its truth."""
 
 from collections.abc import Sequence
 
@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool3d
 
-from diffnaf.classical.primal_dual import descend
-from diffnaf.classical.tv import split_views, weight_for_noise
-from diffnaf.data_term import DataTerm
-from diffnaf.geometry import Geometry
-from diffnaf.grid import Grid
-from diffnaf.noise import noise_in_gradient
-from diffnaf.phantoms import PHANTOMS
-from diffnaf.refine.volume_refiner import Problem
-from diffnaf.resolution import match_to_grid
-from diffnaf.scan import Scan
-from diffnaf.settings import Settings
-from diffnaf.training.conditions import random_scan
+from diffnaf.core.geometry import Geometry
+from diffnaf.core.grid import Grid
+from diffnaf.core.resolution import match_to_grid
+from diffnaf.core.scan import Scan
+from diffnaf.inverse.data_term import DataTerm
+from diffnaf.inverse.noise import noise_in_gradient
+from diffnaf.inverse.tv_fit import split_views, weight_for_noise
+from diffnaf.inverse.variation import descend
+from diffnaf.methods.plus.refiner import RefinerInput
+from diffnaf.runtime.settings import Settings
+from diffnaf.simulation.phantoms import PHANTOMS
+from diffnaf.simulation.random_scans import random_scan
 from diffnaf.training.measured import open_dense_scan
 from diffnaf.training.subjects import Subject
 from diffnaf.training.variations import random_slab, restyled, weathered, with_flat_top, with_inserts
@@ -99,9 +99,9 @@ def _random_object(subjects: Sequence[Subject], grid: Grid, topmost: bool, rando
     return torch.from_numpy(with_inserts(values, random) if random.random() < 0.4 else values)
 
 
-def open_case(case: dict[str, Tensor], device: torch.device) -> tuple[Problem, Tensor]:
+def open_case(case: dict[str, Tensor], device: torch.device) -> tuple[RefinerInput, Tensor]:
     """What the refiner is given, and the truth."""
     images, (norm, noise, weight) = case["line_integrals"].cpu().numpy(), case["numbers"].tolist()
     scan = Scan(Geometry(case["vectors"].numpy(), images.shape[1:]), images, case.get("weights", 1.0))
     data = DataTerm(scan, Grid(case["truth"].shape), device, norm)
-    return Problem(data, case["start"].to(device), noise, weight), case["truth"].to(device)
+    return RefinerInput(data, case["start"].to(device), noise, weight), case["truth"].to(device)

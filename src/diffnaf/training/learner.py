@@ -4,27 +4,28 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar, Generic
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from diffnaf.diffusion.weights import Net
-from diffnaf.ranks import average, rank
-from diffnaf.settings import Settings
-from diffnaf.training.lessons import Lessons
+from diffnaf.diffusion.network import DualBranch
+from diffnaf.diffusion.volume_network import VolumeNetwork
+from diffnaf.runtime.ranks import average, rank
+from diffnaf.runtime.settings import Settings
 from diffnaf.training.optimiser import Muon
+from diffnaf.training.samples import Samples
 from diffnaf.training.subjects import Subject
 
 _WARM_UP_STEPS = 50
 _FINE_TUNING_PACE = 0.2
 
 
-class Learner(ABC, Generic[Net]):
-    """What differs between the refiners is their lessons, their loss and their score."""
+class Learner[Net: (DualBranch, VolumeNetwork)](ABC):
+    """What differs between the refiners is their samples, their loss and their score."""
 
-    lesson_kind: ClassVar[str]
+    sample_kind: ClassVar[str]
     work_folder: ClassVar[str]
     shipped_weights: ClassVar[Path]
     default_steps: ClassVar[int]
@@ -33,9 +34,9 @@ class Learner(ABC, Generic[Net]):
     rates: ClassVar[tuple[float, float]]  # Muon's, Adam's
     weight_decay: ClassVar[float]
 
-    def __init__(self, network: Net, lessons: Lessons, settings: Settings, fine_tuning: bool) -> None:
+    def __init__(self, network: Net, samples: Samples, settings: Settings, fine_tuning: bool) -> None:
         self.network: Net = network.to(settings.device)
-        self.lessons, self.settings = lessons, settings
+        self.samples, self.settings = samples, settings
         self._pace = _FINE_TUNING_PACE if fine_tuning else 1
         parameters = list(self.network.parameters())
         hidden = [p for p in parameters if p.ndim > 2 and len(p) > 1]
@@ -57,7 +58,7 @@ class Learner(ABC, Generic[Net]):
 
     @staticmethod
     @abstractmethod
-    def make_lesson(
+    def make_sample(
         subjects: Sequence[Subject], size: int, index: int, random: np.random.Generator, settings: Settings
     ) -> dict[str, Tensor]:
         """What is kept of one simulated scan."""
@@ -66,8 +67,8 @@ class Learner(ABC, Generic[Net]):
     def loss(self, step: int, total: int, random: np.random.Generator) -> Tensor: ...
 
     @abstractmethod
-    def gains(self, lessons: Lessons) -> list[float]:
-        """The dB by which refining brings each lesson closer to the truth."""
+    def gains(self, samples: Samples) -> list[float]:
+        """The dB by which refining brings each sample closer to the truth."""
 
     def learn(self, step: int, total: int) -> None:
         """One step, whose randomness depends on the seed, the step and the rank alone."""

@@ -1,4 +1,4 @@
-"""Lessons from a densely measured scan: a few of its views are the input, and other views give the truth."""
+"""Samples from a densely measured scan: a few of its views are the input, and other views give the truth."""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -10,19 +10,19 @@ from torch import Tensor
 
 from diffnaf.calibration.mismatch import check_geometry
 from diffnaf.calibration.steps import calibrated
-from diffnaf.classical.tv import tv
-from diffnaf.field_of_view import choose_grid
-from diffnaf.geometry import Geometry
-from diffnaf.grid import Grid
+from diffnaf.core.field_of_view import choose_grid
+from diffnaf.core.geometry import Geometry
+from diffnaf.core.grid import Grid
+from diffnaf.core.resolution import binning_for
+from diffnaf.core.scan import Scan
+from diffnaf.inverse.problem import working_space
+from diffnaf.inverse.surroundings import without_outside
+from diffnaf.inverse.tv_fit import tv
 from diffnaf.io.files import naming
 from diffnaf.io.scans import describe, open_scan
-from diffnaf.methods import METHODS
-from diffnaf.progress import quiet
-from diffnaf.resolution import binning_for
-from diffnaf.scan import Scan
-from diffnaf.settings import Settings
-from diffnaf.surroundings import without_outside
-from diffnaf.working_space import working_space
+from diffnaf.methods.catalogue import METHODS
+from diffnaf.runtime.progress import quiet
+from diffnaf.runtime.settings import Settings
 
 FEWEST_VIEWS = 90
 _MOST_VIEWS = 360

@@ -1,24 +1,24 @@
-"""The refiner's lessons: new views rendered from a sparse-view fit, beside the true ones."""
+"""The refiner's samples: new views rendered from a sparse-view fit, beside the true ones."""
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool3d, interpolate
 
-from diffnaf.fields.fit import fitted
-from diffnaf.fields.grid_fit import GridFit
-from diffnaf.fitted_layouts import orbit_around
-from diffnaf.grid import Grid
+from diffnaf.core.grid import Grid
+from diffnaf.core.resolution import match_to_grid, pixels_per_voxel
+from diffnaf.core.scan import Scan
+from diffnaf.core.volume import Volume
+from diffnaf.methods.diff_naf.apgps import ViewPlanner
+from diffnaf.methods.diff_naf.drpr import Drat
+from diffnaf.methods.fields.fit import fitted
+from diffnaf.methods.fields.grid_fit import GridFit
 from diffnaf.projector import Projector
-from diffnaf.refine.apgps import ViewPlanner
-from diffnaf.refine.drat import Drat
-from diffnaf.resolution import match_to_grid, pixels_per_voxel
-from diffnaf.scan import Scan
-from diffnaf.settings import Settings
-from diffnaf.simulation import add_noise
+from diffnaf.runtime.settings import Settings
+from diffnaf.simulation.layouts import orbit_around
+from diffnaf.simulation.scanning import add_noise
 from diffnaf.training.measured import DenseScan
 from diffnaf.training.variations import random_slab
-from diffnaf.volume import Volume
 
 _PAIRS_PER_SCAN = 64
 _SLAB_VOXELS = 40  # thin slabs give more different scans for the same work

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool3d
 
-from diffnaf.refine.clues import Clues
+from diffnaf.methods.plus.channels import InputChannels
 
 _BLOCK = 8
 _SMALLEST_ERROR = 0.004**2
@@ -31,12 +31,12 @@ class Replay:
     def __len__(self) -> int:
         return len(self._states)
 
-    def add(self, truth: Tensor, clues: Clues, conditions: Tensor) -> None:
-        residual = (clues.consistent - truth)[None]
+    def add(self, truth: Tensor, inputs: InputChannels, conditions: Tensor) -> None:
+        residual = (inputs.consistent - truth)[None]
         # Crops of air teach nothing, so blocks are drawn by their error.
         errors = avg_pool3d(residual**2, _BLOCK)[0].double().cpu().numpy() + 1e-12
         odds = errors**0.7 / (errors**0.7).sum()
-        maps = torch.cat([clues.channels(), residual]).half()
+        maps = torch.cat([inputs.stacked(), residual]).half()
         self._states.append(_State(maps, conditions, errors.mean(), odds))
 
     def draw(self, count: int, shape: tuple[int, ...], random: np.random.Generator) -> tuple[Tensor, ...]:

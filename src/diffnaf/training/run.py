@@ -14,19 +14,18 @@ from typing import Any
 
 import torch
 
-from diffnaf.devices import choose_device
+from diffnaf.core.errors import InputError
 from diffnaf.diffusion.weights import load_weights, save_weights
-from diffnaf.errors import InputError
 from diffnaf.io.files import WORK_SUFFIX, check_writable, file_hash
 from diffnaf.io.tensors import load_tensors, save_tensors
-from diffnaf.memory import require_memory
-from diffnaf.progress import Progress, silent
-from diffnaf.progress import steps as counted
-from diffnaf.ranks import gathered, own_share, rank, rank_count
-from diffnaf.seeding import seeded
-from diffnaf.settings import Settings
+from diffnaf.runtime.devices import choose_device
+from diffnaf.runtime.memory import require_memory
+from diffnaf.runtime.progress import Progress, silent
+from diffnaf.runtime.progress import steps as counted
+from diffnaf.runtime.ranks import gathered, own_share, rank, rank_count
+from diffnaf.runtime.settings import Settings, seeded
 from diffnaf.training.learner import Learner
-from diffnaf.training.lessons import Lessons
+from diffnaf.training.samples import Samples
 from diffnaf.training.subjects import Subject, split_subjects
 from diffnaf.training.view_learner import ViewLearner
 from diffnaf.training.volume_learner import VolumeLearner
@@ -77,11 +76,11 @@ def train(
     steps = round(share * kind.default_steps) if steps is None else steps
     scans = round(share * kind.default_scans) if scans is None else scans
     if min(steps, scans) < 1 or size < kind.smallest_size:
-        raise InputError(f"Give --steps and --scans of 1 or more and a --size of {kind.smallest_size} or more.")
+        raise InputError(f"Give `steps` and `scans` of 1 or more and a `size` of {kind.smallest_size} or more.")
     if scans < rank_count():
-        raise InputError(f"Each of the {rank_count()} processes needs a scan of its own. Give more --scans.")
+        raise InputError(f"Each of the {rank_count()} processes needs a scan of its own. Give more `scans`.")
     require_memory(
-        kind.bytes_needed(scans, size), f"Training on {scans} scans", "Use a smaller --size or fewer --scans."
+        kind.bytes_needed(scans, size), f"Training on {scans} scans", "Use a smaller `size` or fewer `scans`."
     )
     settings = Settings(choose_device(device), iterations, seed=seed, progress=progress)
     network, origin = _starting_point(kind, start, seed)
@@ -102,18 +101,20 @@ def train(
     work = (work or weights.with_name(weights.name + WORK_SUFFIX)) / _digest(record) / kind.work_folder
     record["settings"] |= {"scans": scans, "steps": steps, "processes": rank_count()}
 
-    def lessons(subjects: Sequence[Subject], count: int, name: str) -> Lessons:
-        return Lessons(
-            kind.lesson_kind, partial(kind.make_lesson, subjects, size), own_share(count), work / name, settings
+    def samples(subjects: Sequence[Subject], count: int, name: str) -> Samples:
+        return Samples(
+            kind.sample_kind, partial(kind.make_sample, subjects, size), own_share(count), work / name, settings
         )
 
-    learner = kind(network, lessons(training, scans, "training"), settings, fine_tuning=bool(origin))
-    exam = lessons(validation, min(max(scans // _SCANS_PER_VALIDATION_SCAN, 1), _MOST_VALIDATION_SCANS), "validation")
+    learner = kind(network, samples(training, scans, "training"), settings, fine_tuning=bool(origin))
+    validation_set = samples(
+        validation, min(max(scans // _SCANS_PER_VALIDATION_SCAN, 1), _MOST_VALIDATION_SCANS), "validation"
+    )
     suffix = (f"-from-{_digest(origin)}" if origin else "") + (f"-by-{rank_count()}" if rank_count() > 1 else "")
     suffix += f"-as-{_digest(dict(architecture))}" if architecture else ""
-    _learn(learner, steps, exam, work / f"checkpoint-{scans}-{steps}{suffix}.safetensors")
+    _learn(learner, steps, validation_set, work / f"checkpoint-{scans}-{steps}{suffix}.safetensors")
 
-    gain = _gain(learner, exam)
+    gain = _gain(learner, validation_set)
     record |= {"validation_gain_db": gain, "credit": credit, "diffnaf": version("diffnaf"), **origin}
     record["thumbnails"] = {subject.name: subject.thumbnail for subject in training}
     if rank() == 0:
@@ -132,7 +133,7 @@ def _starting_point(kind: type[Learner], start: str | PathLike[str] | None, seed
     return network, {"fine_tuned_from": {**record, "sha256": file_hash(path)}}
 
 
-def _learn(learner: Learner, steps: int, exam: Lessons, checkpoint: Path) -> None:
+def _learn(learner: Learner, steps: int, validation_set: Samples, checkpoint: Path) -> None:
     done = 0
     if checkpoint.exists():
         state, saved = load_tensors("checkpoint", checkpoint)
@@ -145,11 +146,11 @@ def _learn(learner: Learner, steps: int, exam: Lessons, checkpoint: Path) -> Non
         if (done % _STEPS_PER_CHECKPOINT == 0 or done == steps) and rank() == 0:
             save_tensors("checkpoint", learner.state(), {"steps_done": done}, checkpoint)
         if done % _STEPS_PER_VALIDATION == 0 and done < steps:
-            log.info("Step %d: %+.2f dB on validation scans.", done, _gain(learner, exam))
+            log.info("Step %d: %+.2f dB on validation scans.", done, _gain(learner, validation_set))
 
 
-def _gain(learner: Learner, exam: Lessons) -> float:
-    return fmean(gain for gains in gathered(learner.gains(exam)) for gain in gains)
+def _gain(learner: Learner, validation_set: Samples) -> float:
+    return fmean(gain for gains in gathered(learner.gains(validation_set)) for gain in gains)
 
 
 def _digest(record: dict[str, Any]) -> str:

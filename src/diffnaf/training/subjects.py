@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from diffnaf.errors import InputError
+from diffnaf.core.errors import InputError
+from diffnaf.core.volume import Volume
 from diffnaf.io.files import WORK_SUFFIX, files_in
 from diffnaf.io.scans import describe, is_scan, open_scan
 from diffnaf.io.volumes import VOLUME_FILES, load_volume
-from diffnaf.likeness import thumbnail
-from diffnaf.progress import quiet
-from diffnaf.simulation import as_attenuation
+from diffnaf.runtime.progress import quiet
+from diffnaf.simulation.scanning import as_attenuation
+from diffnaf.training.likeness import thumbnail
 from diffnaf.training.measured import FEWEST_VIEWS
-from diffnaf.volume import Volume
 
 _SET_ASIDE_ONE_IN = 5
 

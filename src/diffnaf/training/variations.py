@@ -7,9 +7,9 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, interpolate
 
-from diffnaf.grid import Grid
-from diffnaf.phantoms.canvas import Canvas, Solid, Values
-from diffnaf.volume import Volume
+from diffnaf.core.grid import Grid
+from diffnaf.core.volume import Volume
+from diffnaf.simulation.phantoms.canvas import Canvas, Solid, Values
 
 _WARP_KNOTS = 6
 

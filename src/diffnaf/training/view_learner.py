@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from diffnaf.diffusion.network import Architecture, DualBranch
-from diffnaf.phantoms import solids
-from diffnaf.progress import steps
-from diffnaf.refine.drpr import SHIPPED_WEIGHTS, refine_views
-from diffnaf.settings import Settings
+from diffnaf.methods.diff_naf.drpr import SHIPPED_WEIGHTS, refine_views
+from diffnaf.runtime.progress import steps
+from diffnaf.runtime.settings import Settings
+from diffnaf.simulation.phantoms import solids
 from diffnaf.training.learner import Learner
-from diffnaf.training.lessons import Lessons
 from diffnaf.training.measured import open_dense_scan
 from diffnaf.training.pairs import make_pairs, measured_pairs
+from diffnaf.training.samples import Samples
 from diffnaf.training.subjects import Subject
 
 _BATCH = 8
@@ -27,7 +27,7 @@ _PEAK_RANGE = (0.5, 2.5)  # of the line integrals that a refiner without DRAT le
 
 
 class ViewLearner(Learner[DualBranch]):
-    lesson_kind, work_folder, shipped_weights = "pairs", ".", SHIPPED_WEIGHTS
+    sample_kind, work_folder, shipped_weights = "pairs", ".", SHIPPED_WEIGHTS
     default_steps, default_scans, smallest_size = 10000, 64, 16
     rates, weight_decay = (6e-3, 2e-3), 0.0
 
@@ -44,7 +44,7 @@ class ViewLearner(Learner[DualBranch]):
         return (40_000 + 300 * scans) * size**2
 
     @staticmethod
-    def make_lesson(
+    def make_sample(
         subjects: Sequence[Subject], size: int, index: int, random: np.random.Generator, settings: Settings
     ) -> dict[str, Tensor]:
         seed = int(random.integers(2**31))
@@ -68,10 +68,10 @@ class ViewLearner(Learner[DualBranch]):
         generator = torch.Generator().manual_seed(int(random.integers(2**63)))
         return (self.network.process.loss(self.network, rendered, true, generator) / errors.to(device)).mean()
 
-    def gains(self, lessons: Lessons) -> list[float]:
+    def gains(self, samples: Samples) -> list[float]:
         generator, gains = torch.Generator().manual_seed(self.settings.seed), []
-        for lesson in lessons:
-            rendered, true = lesson["pairs"][:, :_VALIDATION_VIEWS].to(self.settings.device)
+        for sample in samples:
+            rendered, true = sample["pairs"][:, :_VALIDATION_VIEWS].to(self.settings.device)
             rendered, true = rendered + 1, true + 1  # air is 0, as in line integrals
             refined = refine_views(self.network, rendered, generator)
             gains.append(20 * float(((rendered - true).norm() / (refined - true).norm()).log10()))
@@ -79,12 +79,12 @@ class ViewLearner(Learner[DualBranch]):
 
     @cached_property
     def _pairs(self) -> list[Tensor]:
-        numbers = steps(self.settings.progress, "Simulating scans", len(self.lessons))
-        return [self.lessons[number]["pairs"] for number in numbers]
+        numbers = steps(self.settings.progress, "Simulating scans", len(self.samples))
+        return [self.samples[number]["pairs"] for number in numbers]
 
 
-def _crop(lesson: Tensor, shape: np.ndarray, random: np.random.Generator) -> Tensor:
+def _crop(sample: Tensor, shape: np.ndarray, random: np.random.Generator) -> Tensor:
     """[rendered or true, row, column], mirrored at random."""
-    top, left = random.integers(lesson.shape[2:] - shape + 1)
-    pair = lesson[:, random.integers(lesson.shape[1]), top : top + shape[0], left : left + shape[1]]
+    top, left = random.integers(sample.shape[2:] - shape + 1)
+    pair = sample[:, random.integers(sample.shape[1]), top : top + shape[0], left : left + shape[1]]
     return pair.flip([axis for axis in (1, 2) if random.integers(2)])

@@ -8,13 +8,13 @@ import numpy as np
 from torch import Tensor
 
 from diffnaf.diffusion.volume_network import VolumeArchitecture, VolumeNetwork
-from diffnaf.progress import silent
-from diffnaf.refine.volume_refiner import SHIPPED_WEIGHTS, refine
-from diffnaf.settings import Settings
+from diffnaf.methods.plus.refiner import SHIPPED_WEIGHTS, refine
+from diffnaf.runtime.progress import silent
+from diffnaf.runtime.settings import Settings
 from diffnaf.training.cases import SMALLEST_SIZE, make_case, open_case
 from diffnaf.training.learner import Learner
-from diffnaf.training.lessons import Lessons
 from diffnaf.training.replay import Replay
+from diffnaf.training.samples import Samples
 from diffnaf.training.subjects import Subject
 
 _SCANS_REMEMBERED = 80
@@ -24,17 +24,17 @@ _LONGEST_ROLLOUT = 5
 # Small crops learn fastest; large ones teach what lies far from a crop's edge.
 _SMALL_CROP, _LARGE_CROP = (32, 32, 32), (48, 48, 32)
 _BATCH_RANGE = (5, 14)  # in small crops, from the first step to the last
-_SPREAD_WEIGHT = 0.03
-_SMALLEST_SPREAD = 0.002
+_STD_WEIGHT = 0.03
+_SMALLEST_STD = 0.002
 
 
 class VolumeLearner(Learner[VolumeNetwork]):
-    lesson_kind, work_folder, shipped_weights = "case", "volume", SHIPPED_WEIGHTS
+    sample_kind, work_folder, shipped_weights = "case", "volume", SHIPPED_WEIGHTS
     default_steps, default_scans, smallest_size = 18000, 540, SMALLEST_SIZE
     rates, weight_decay = (7e-3, 2e-3), 0.04
 
-    def __init__(self, network: VolumeNetwork, lessons: Lessons, settings: Settings, fine_tuning: bool) -> None:
-        super().__init__(network, lessons, settings, fine_tuning)
+    def __init__(self, network: VolumeNetwork, samples: Samples, settings: Settings, fine_tuning: bool) -> None:
+        super().__init__(network, samples, settings, fine_tuning)
         self._replay = Replay(_SCANS_REMEMBERED * _LONGEST_ROLLOUT)
 
     @staticmethod
@@ -51,14 +51,14 @@ class VolumeLearner(Learner[VolumeNetwork]):
         return 1e9 + (80_000 + 750 * _LONGEST_ROLLOUT * _SCANS_REMEMBERED) * size**2
 
     @staticmethod
-    def make_lesson(
+    def make_sample(
         subjects: Sequence[Subject], size: int, index: int, random: np.random.Generator, settings: Settings
     ) -> dict[str, Tensor]:
         return make_case(subjects, size, random, settings)
 
     def loss(self, step: int, total: int, random: np.random.Generator) -> Tensor:
-        """The squared error of the residual, and the Laplace likelihood of what is left under the predicted spread."""
-        first_fill = min(_SCANS_AT_THE_START, len(self.lessons))
+        """The squared error of the residual, and the Laplace likelihood of what is left under the predicted std."""
+        first_fill = min(_SCANS_AT_THE_START, len(self.samples))
         newest = first_fill + step // _STEPS_PER_SCAN
         if not self._replay:  # at the start, or on resuming
             for number in range(newest - first_fill, newest):
@@ -69,27 +69,27 @@ class VolumeLearner(Learner[VolumeNetwork]):
         shape = _LARGE_CROP if random.random() < 0.4 * step / total else _SMALL_CROP
         count = round(np.interp(step, (0, total), _BATCH_RANGE) * np.prod(_SMALL_CROP) / np.prod(shape))
         channels, conditions, true, usual_errors = self._replay.draw(count, shape, random)
-        residual, log_spread = self.network(channels, conditions)
+        residual, log_std = self.network(channels, conditions)
         squares = (residual - true).square()
-        surprise = (squares.detach() + _SMALLEST_SPREAD**2).sqrt() * (-log_spread).exp() + log_spread
-        return (squares.mean((1, 2, 3)) / usual_errors).log1p().mean() + _SPREAD_WEIGHT * surprise.mean()
+        surprise = (squares.detach() + _SMALLEST_STD**2).sqrt() * (-log_std).exp() + log_std
+        return (squares.mean((1, 2, 3)) / usual_errors).log1p().mean() + _STD_WEIGHT * surprise.mean()
 
-    def gains(self, lessons: Lessons) -> list[float]:
+    def gains(self, samples: Samples) -> list[float]:
         gains = []
-        for lesson in lessons:
-            problem, truth = open_case(lesson, self.settings.device)
+        for sample in samples:
+            problem, truth = open_case(sample, self.settings.device)
             refined = refine(self.network, problem, replace(self.settings, progress=silent))
             gains.append(20 * float(((problem.start - truth).norm() / (refined - truth).norm()).log10()))
         return gains
 
     def _roll_out(self, number: int, steps: int, random: np.random.Generator) -> None:
-        problem, truth = open_case(self.lessons[number % len(self.lessons)], self.settings.device)
+        problem, truth = open_case(self.samples[number % len(self.samples)], self.settings.device)
         settings = replace(self.settings, seed=int(random.integers(2**63)), progress=silent)
         noise_scale, remember = (
             random.uniform(0, 1) if random.random() < 0.25 else 0.0,
             partial(self._replay.add, truth),
         )
-        refine(self.network, problem, settings, steps, looks=1, noise_scale=noise_scale, observe=remember)
+        refine(self.network, problem, settings, steps, augmentations=1, noise_scale=noise_scale, observe=remember)
 
 
 def _rollout_steps(share_done: float) -> int:

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from diffnaf.core.layouts import Turntable
 from diffnaf.io.description import Description, refuse_unless_flat_cone, turntable_scan
 from diffnaf.io.text import Entries, mm_per
-from diffnaf.layouts import Turntable
 
 
 def read_fips(path: Path, text: str) -> Description:
@@ -21,7 +21,7 @@ def read_fips(path: Path, text: str) -> Description:
         -degrees,
     )
     assumed = [
-        "The file gives no axis offset and no sense of rotation.",
+        "The file gives no axis offset and no rotation direction.",
         "PixelSize is the pitch of the stored images.",
     ]
     prefix = entries.text("ProjectName", default="")

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from diffnaf.errors import InputError
-from diffnaf.geometry import Floats
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Floats
+from diffnaf.core.layouts import Turntable
+from diffnaf.core.scan import Unknown
 from diffnaf.io.description import Description, refuse_unless, turntable_scan
 from diffnaf.io.files import files_in
 from diffnaf.io.tables import read_numbered_angles
 from diffnaf.io.text import Entries, mm_per
-from diffnaf.layouts import Turntable
-from diffnaf.scan import Unknown
 
 ANGLE_LISTS = (".ang", "_ctdata.txt")
 
@@ -36,7 +36,7 @@ def read_nikon(path: Path, text: str) -> Description:
     table = replace(
         table,
         axis_column=(columns - 1) / 2 + offset / pixel[1],
-        level_row=(rows - 1) / 2 + raised / pixel[0],
+        central_row=(rows - 1) / 2 + raised / pixel[0],
         roll=entries.number("ObjectRoll", default=0) + float(np.degrees(np.arctan2(bottom - top, rows * pixel[0]))),
     )
     unknowns: set[Unknown] = {"offset", "roll", "height"} if raised else {"offset", "roll"}

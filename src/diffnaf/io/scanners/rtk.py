@@ -6,14 +6,14 @@ from xml.etree import ElementTree
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from diffnaf.errors import InputError
-from diffnaf.geometry import Floats, Geometry
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Floats, Geometry
+from diffnaf.core.layouts import angle_facts
 from diffnaf.io.description import Description, refuse_unless_flat_cone, with_references
 from diffnaf.io.files import files_in, reading
 from diffnaf.io.images import ImageFiles
 from diffnaf.io.metaimage import METAIMAGE, MetaImage
 from diffnaf.io.text import MOST_VIEWS, to_number
-from diffnaf.layouts import angle_facts
 from diffnaf.preparation.radiographs import Radiographs, Stack
 
 ROOT = "<rtkthreedcirculargeometry"

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from diffnaf.errors import InputError
-from diffnaf.geometry import Floats, Geometry
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Floats, Geometry
+from diffnaf.core.layouts import Turntable
 from diffnaf.io.description import Description, refuse_unless, turntable_scan, with_references
 from diffnaf.io.series import numbered_images
 from diffnaf.io.text import Entries
-from diffnaf.layouts import Turntable
 from diffnaf.preparation.radiographs import Radiographs, Stack
 
 _VIEWS = "total projections", "# projections"
@@ -24,10 +24,10 @@ def read_tescan(path: Path, text: str) -> Description:
     for key in "Tilt", "slant":
         refuse_unless(abs(entries.number(key, default=0)) < 1, f"a {key.lower()} of 1 degree or more")
     first, last = entries.number("Start angle", default=0), entries.number("Last angle")
-    sense = -1 if entries.number("Direction", "direction_of_rotation", default=0) else 1
+    direction = -1 if entries.number("Direction", "direction_of_rotation", default=0) else 1
 
     def degrees(views: int) -> Floats:
-        return sense * np.linspace(first, last, views)
+        return direction * np.linspace(first, last, views)
 
     counted = any(key in entries for key in _VIEWS)
     # Positions count from the image's edge, not from its first pixel's centre.
@@ -37,12 +37,12 @@ def read_tescan(path: Path, text: str) -> Description:
         (entries.number("Binned pixelsize (mm)", "Binned pixel size", "Pixel size"),) * 2,
         degrees(entries.count(*_VIEWS) if counted else 1),
         axis_column=entries.number("COR", "rotation_axis_position") - 0.5,
-        level_row=entries.number("VC", "vertical_centre") - 0.5,
+        central_row=entries.number("VC", "vertical_centre") - 0.5,
     )
     entries.optional("HC", "horizontal_centre")  # for inspect to show
     prefix = entries.text("File base name", default="scan_")
     assumed = [
-        "The format does not establish the sense of rotation.",
+        "The format does not establish the rotation direction.",
         "The views run from the first angle to the last.",
     ]
     described = turntable_scan(

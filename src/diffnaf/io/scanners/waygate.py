@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from diffnaf.errors import InputError
+from diffnaf.core.errors import InputError
+from diffnaf.core.layouts import Turntable
 from diffnaf.io.description import Description, refuse_unless, turntable_scan
 from diffnaf.io.files import child
 from diffnaf.io.tables import read_numbered_angles
 from diffnaf.io.text import Entries
-from diffnaf.layouts import Turntable
 
 
 def read_waygate(path: Path, text: str) -> Description:
@@ -21,7 +21,7 @@ def read_waygate(path: Path, text: str) -> Description:
     rows, columns = entries.count("Image/DimY"), entries.count("Image/DimX")
     views = entries.count("CT/NumberImages")
     degrees = entries.number("CT/RotationSector") * np.arange(views) / views
-    assumed = ["The format does not establish the sense of rotation, or the sign of CalibValue."]
+    assumed = ["The format does not establish the rotation direction, or the sign of CalibValue."]
     if listed := child(path.parent, f"{path.stem.lower()}.pcp"):
         measured = read_numbered_angles(listed)
         if len(measured) not in (views, views + 1):
@@ -29,7 +29,7 @@ def read_waygate(path: Path, text: str) -> Description:
         degrees = measured[:views]
         assumed.append(f"The angles are those measured in {listed.name}.")
     voxel = entries.number("Geometry/VoxelSizeY", "Geometry/VoxelSizeX"), entries.number("Geometry/VoxelSizeX")
-    table = Turntable(to_axis, to_detector, voxel, -degrees, level_row=entries.optional("Geometry/cy"))
+    table = Turntable(to_axis, to_detector, voxel, -degrees, central_row=entries.optional("Geometry/cy"))
     table = replace(
         table,
         pixel=(voxel[0] * to_detector / to_axis, voxel[1] * to_detector / to_axis),

@@ -1,1 +1,0 @@
-"""Methods with nothing learned: FDK, SART and total variation."""

@@ -1,0 +1,1 @@
+"""The command: a thin layer over the public API."""

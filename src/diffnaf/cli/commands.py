@@ -1,0 +1,264 @@
+"""The command: a thin layer over the public API."""
+
+import json
+import logging
+import math
+import os
+import sys
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+import diffnaf
+from diffnaf.cli.terminal import listing, reporting, with_flags
+from diffnaf.core.errors import OUT_OF_MEMORY, InputError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: the best at hand.")]
+Point = tuple[float, float, float]
+Values = Annotated[
+    Literal["intensity", "transmission", "line-integral"] | None,
+    Option(help="What the images hold. Default: tell from the data."),
+]
+Seed = Annotated[int, Option(min=0, help="Seed of all random choices.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"diffnaf {version('diffnaf')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    """Reconstruct a CT volume from very few cone-beam views."""
+
+
+@app.command()
+def reconstruct(
+    scans: Annotated[list[Path], Argument(help="Folders of images with their settings, or the settings files.")],
+    output: Annotated[
+        str,
+        Option(
+            "--output",
+            "-o",
+            help="The volume to write: .nii.gz, .nii, .tif, .nrrd, .npy, or .dcm for a folder of DICOM slices. "
+            "{name} stands for each scan's name.",
+        ),
+    ],
+    method: Annotated[
+        str | None,
+        Option(
+            help="diff-naf-plus (default), tv, sart, fdk, or a field: naf, intomo, nerf, neat, sax-nerf. "
+            "diff- before a field adds DRPR, as in diff-naf."
+        ),
+    ] = None,
+    views: Annotated[int | None, Option(help="Take this many evenly spread views, starting with the first.")] = None,
+    size: Annotated[int | None, Option(help="Voxels along the longest side.")] = None,
+    voxel: Annotated[float | None, Option(help="Side of a voxel in mm.")] = None,
+    centre: Annotated[Point | None, Option(metavar="X Y Z", help="Centre of a region of interest, in mm.")] = None,
+    extent: Annotated[Point | None, Option(metavar="X Y Z", help="Its sides in mm.")] = None,
+    fast: Annotated[bool, Option("--fast", help="A quick look, with no check against withheld views.")] = False,
+    iterations: Annotated[int | None, Option(help="Sweeps of sart, or steps of tv or of a field's fit.")] = None,
+    seconds: Annotated[float | None, Option(help="Fit a field for this long, not for a number of steps.")] = None,
+    published: Annotated[bool, Option("--published", help="Give a field its authors' budget. Use a GPU.")] = False,
+    rounds: Annotated[int | None, Option(help="Rounds of refinement. Default: 6, or 3 in diff-naf.")] = None,
+    weights: Annotated[Path | None, Option(help="A refiner from diffnaf train, in place of the shipped one.")] = None,
+    values: Values = None,
+    calibrate: Annotated[
+        str | None,
+        Option(help="none, or some of sense,offset,roll,height,sources. Default: what the scan's files leave open."),
+    ] = None,
+    force: Annotated[bool, Option("--force", help="Go on even if the geometry cannot explain the views.")] = False,
+    beam_hardening: Annotated[
+        str | None, Option(help="C, to correct each line integral p to p + C p^2; or auto, for one material.")
+    ] = None,
+    report: Annotated[
+        str | None, Option(help="An HTML page to write, which shows whether to trust the volume.")
+    ] = None,
+    water: Annotated[float | None, Option(help="Water's attenuation in 1/mm, to write Hounsfield units.")] = None,
+    device: Device = None,
+    seed: Seed = 0,
+) -> None:
+    """Reconstruct scans into volumes of attenuation in 1/mm. The same command resumes a run that was stopped."""
+    from diffnaf.pipeline.batches import Job, reconstruct_files
+    from diffnaf.runtime.ranks import joined
+
+    options: dict[str, Any] = {"method": method, "size": size, "voxel": voxel, "fast": fast, "iterations": iterations}
+    options |= {"rounds": rounds, "weights": weights, "device": device, "seed": seed}
+    options |= {"centre": centre, "extent": extent, "force": force, "beam_hardening": beam_hardening}
+    options |= {"seconds": seconds, "published": published}
+    with suppress(TypeError, ValueError):
+        options["beam_hardening"] = float(options["beam_hardening"])
+    unknowns: Any = None if calibrate is None else tuple({*calibrate.lower().replace(",", " ").split()} - {"none"})
+    with joined(), reporting() as progress:
+        reconstruct_files(scans, output, Job(options, views, values, unknowns, water, report), progress)
+
+
+@app.command()
+def inspect(
+    scan: Annotated[Path, Argument(help="A scan's folder, or a lone settings file.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    picture: Annotated[Path | None, Option(help="Draw the sources, panels and volume into this PNG file.")] = None,
+    values: Values = None,
+) -> None:
+    """Show what is read from a scan, and what is assumed."""
+    facts = diffnaf.inspect(scan, values=values, picture=picture)
+    print(json.dumps(facts, indent=2) if as_json else "\n".join(listing(facts)))
+
+
+@app.command()
+def simulate(
+    volume: Annotated[
+        str,
+        Argument(
+            help="NIfTI, TIFF stack, NRRD, .npy, a folder of DICOM or TIFF slices, or a phantom: head, solids, "
+            "machined, shells, lattice, foam, fibres or texture."
+        ),
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The new scan folder.")],
+    views: Annotated[int, Option(help="Number of views.")] = 20,
+    layout: Annotated[
+        Literal["circle", "ring", "arrays"],
+        Option(help="A turning circle, a ring of fixed source-panel pairs, or arrays of sources facing fixed panels."),
+    ] = "circle",
+    arc: Annotated[float | None, Option(help="Degrees that the views span. Default: 360; 180 for arrays.")] = None,
+    panels: Annotated[int, Option(help="Panels of the arrays, which share the views equally.")] = 4,
+    source_error: Annotated[float, Option(min=0, help="Misplace each source by this many mm, unrecorded.")] = 0.0,
+    dose: Annotated[float, Option(help="Photons in a pixel that sees only air; 0 for no noise.")] = 1e5,
+    voxel: Annotated[float | None, Option(help="Side of a file's voxels in mm. Default: its own, or 1.")] = None,
+    device: Device = None,
+    seed: Seed = 0,
+) -> None:
+    """Simulate a scan of a volume."""
+    from diffnaf.io.image_folder import check_new_folder
+    from diffnaf.simulation.phantoms import PHANTOMS
+
+    check_new_folder(output)
+    with reporting():
+        if volume in PHANTOMS:
+            subject = PHANTOMS[volume](256, seed)
+        else:
+            subject = diffnaf.as_attenuation(diffnaf.load_volume(volume, voxel))
+        scan = diffnaf.simulate(
+            subject,
+            views=views,
+            layout=layout,
+            arc=arc,
+            panels=panels,
+            source_error=source_error,
+            photons=dose or None,
+            device=device,
+            seed=seed,
+        )
+    diffnaf.save_scan(scan, output)
+    print(f"Wrote {len(scan)} views of {' x '.join(map(str, scan.geometry.detector_shape))} pixels to {output}")
+
+
+@app.command()
+def train(
+    volumes: Annotated[Path, Argument(help="A folder with a volume or a dense scan for each subject.")],
+    output: Annotated[Path, Option("--output", "-o", help="The .safetensors file to write.")],
+    refiner: Annotated[str, Option(help="volume, for diff-naf-plus, or views, for diff-naf.")] = "volume",
+    start: Annotated[str | None, Option("--from", help="Weights to fine-tune: a file, or 'shipped'.")] = None,
+    steps: Annotated[
+        int | None, Option(help="Training steps. Default: the shipped recipe's, or fewer with --from.")
+    ] = None,
+    scans: Annotated[int | None, Option(help="Scans to simulate and fit. Default: likewise.")] = None,
+    size: Annotated[int, Option(help="Voxels across most of the simulated scans.")] = 128,
+    iterations: Annotated[int | None, Option(help="Steps of each scan's first fit.")] = None,
+    validate: Annotated[
+        list[str] | None, Option(help="A subject to set aside; may be repeated. Default: one in five.")
+    ] = None,
+    credit: Annotated[str, Option(help="Credit for the data, stored in the weights.")] = "",
+    device: Device = None,
+    seed: Seed = 0,
+) -> None:
+    """Train or fine-tune a refiner. The same command resumes a run that was stopped."""
+    from diffnaf.runtime.ranks import joined
+
+    with joined(), reporting() as progress:
+        gain = diffnaf.train(
+            volumes,
+            output,
+            refiner=refiner,
+            start=start,
+            steps=steps,
+            scans=scans,
+            size=size,
+            iterations=iterations,
+            validate=validate or (),
+            credit=credit,
+            device=device,
+            seed=seed,
+            progress=progress,
+        )
+    print(f"Wrote {output}: {gain:+.2f} dB on validation scans")
+
+
+@app.command()
+def study(
+    file: Annotated[Path, Argument(help="The study's TOML file.")],
+    output: Annotated[Path, Option("--output", "-o", help="The folder for its runs, tables and figures.")],
+    device: Device = None,
+) -> None:
+    """Compare methods over subjects, view counts and seeds. The same command resumes a study that was stopped."""
+    from diffnaf.runtime.ranks import joined
+
+    with joined(), reporting() as progress:
+        diffnaf.run_study(file, output, device=device, progress=progress)
+    print(f"Wrote {output / 'table.md'}")
+
+
+@app.command()
+def evaluate(
+    volume: Annotated[Path, Argument(help="The volume to score.")],
+    reference: Annotated[Path, Argument(help="The truth, on the same grid.")],
+    data_range: Annotated[float | None, Option(help="For PSNR and SSIM. Default: the reference's range.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Score a volume against a reference: PSNR in dB, SSIM and RMS error."""
+    found, true = diffnaf.load_volume(volume), diffnaf.load_volume(reference)
+    scores = vars(diffnaf.evaluate(found.values, true.values, data_range))
+    if not found.grid.may_be(true.grid):
+        raise InputError(f"The volume has {found.grid} about {found.grid.centre}, unlike its reference. Give one grid.")
+    finite = {name: None if score == math.inf else score for name, score in scores.items()}
+    print(json.dumps(finite) if as_json else "\n".join(listing(scores)))
+
+
+@app.command()
+def demo(
+    output: Annotated[
+        Path, Option("--output", "-o", help="The PNG picture to write. A page with the volumes goes beside it.")
+    ] = Path("diffnaf-demo.png"),
+    views: Annotated[int, Option(help="Number of views.")] = 20,
+    size: Annotated[int, Option(min=16, max=256, help="Voxels along a side.")] = 64,
+    device: Device = None,
+) -> None:
+    """Compare diff-naf-plus with FDK and SART on a phantom."""
+    from diffnaf.study.demo import run_demo
+
+    with reporting() as progress:
+        scores = run_demo(output, size, views, device, progress)
+    for method, psnr in scores.items():
+        print(f"{method:14}{psnr:6.2f} dB PSNR")
+    print(f"Wrote {output} and {output.with_suffix('.html')}")
+
+
+def main() -> None:
+    # Read by torch on Linux. Without huge pages, faults on fresh volumes can take a third of the time.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    logging.getLogger().addHandler(logging.NullHandler())  # a format library's complaints would repeat our error
+    try:
+        app(prog_name="diffnaf")
+    except InputError as error:
+        sys.exit(with_flags(f"Error: {error}"))
+    except MemoryError:
+        sys.exit(with_flags(f"Error: {OUT_OF_MEMORY}"))

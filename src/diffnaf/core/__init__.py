@@ -1,0 +1,1 @@
+"""Plain data: geometry, grid, scan and volume. Nothing here imports torch."""

@@ -1,0 +1,154 @@
+"""Which grid to reconstruct on, and how far beyond it the object reaches."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.ndimage import uniform_filter
+
+from diffnaf.core.arrays import every_nth, in_shadow
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Floats, Geometry, fit_orbit
+from diffnaf.core.grid import Grid
+from diffnaf.core.scan import Scan
+
+_LARGEST_DEFAULT_SIZE = 128
+_SMALLEST_DEFAULT_SIZE = 64
+_VOXELS_PER_VIEW = 8
+_MOST_VIEWS_SAMPLED = 48
+_SAMPLES_ACROSS = 33
+_SEEN_BY = 0.9  # of the views that see the best seen point
+_BEYOND_THE_EDGE = 1.2
+_DEEPEST_CENTRE = 1.1  # of the way to the detector; a virtual one may stand at the centre
+
+
+def choose_grid(
+    geometry: Geometry,
+    declared: Grid | None = None,
+    size: int | None = None,
+    voxel: float | None = None,
+    centre: ArrayLike | None = None,
+    extent: ArrayLike | None = None,
+) -> Grid:
+    """The declared grid or else the field of view, with `size` voxels along the longest side, of `voxel` mm.
+
+    `centre` and `extent`, in mm, take the place of that box's own.
+    """
+    if size is not None and size < 1:
+        raise InputError(f"`size` must be 1 or more, not {size}.")
+    for name, lengths in ("voxel", voxel), ("extent", extent):
+        if lengths is not None and not (np.isfinite(lengths) & np.greater(lengths, 0)).all():
+            raise InputError(f"`{name}` must be a length above 0 mm, not {lengths}.")
+    if not (size is None or voxel is None or extent is None):
+        raise InputError("Any two of `size`, `voxel` and `extent` fix the third. Leave one out.")
+    whole = declared or field_of_view(geometry)
+    box = Grid(whole.shape, whole.voxel, whole.centre if centre is None else centre)
+    if extent is not None:
+        box = Grid(1, extent, box.centre).with_voxel(min(box.voxel)) if declared else Grid(1, extent, box.centre)
+    if size is not None:
+        sized = box.with_size(size)
+        return Grid(sized.shape, voxel or sized.voxel, sized.centre)
+    if voxel is not None:
+        return box.with_voxel(voxel)
+    if declared is not None:
+        return box
+    supported = np.clip(_VOXELS_PER_VIEW * len(geometry), _SMALLEST_DEFAULT_SIZE, _LARGEST_DEFAULT_SIZE)
+    # A region gets a closer look than the whole, but few views support no more than that.
+    longest = max(box.extent.max(), whole.extent.max() / 2)
+    return box.with_voxel(max(longest / supported, geometry.pitch_at(box.centre).min()))
+
+
+def field_of_view(geometry: Geometry) -> Grid:
+    """The box around the points that nearly all views see, as a grid of one voxel."""
+    geometry = geometry[every_nth(len(geometry), _MOST_VIEWS_SAMPLED)]
+    centre, nearest = _meeting_point(geometry)
+    if (geometry.locate([centre])[2] <= 0).mean() > 0.5:
+        raise InputError("The views look away from one another. Give each view's source before its detector centre.")
+    width = np.max(geometry.pitch_at(centre) * geometry.detector_shape)
+    box = Grid(_SAMPLES_ACROSS, (2 * width + np.ptp(nearest, axis=0)) / _SAMPLES_ACROSS, centre)
+    for margin in (2, 1, 1):  # each pass samples more finely, about what the last one found
+        points = _points(box)
+        counts = _sees(geometry, points, centre).sum(0)
+        if counts.max() < min(2, len(geometry)):
+            raise InputError("No two views see the same point. Check the scan's vectors, and that they share one unit.")
+        seen = points[counts >= _SEEN_BY * counts.max()]
+        low, high = seen.min(0), seen.max(0)
+        box = Grid(_SAMPLES_ACROSS, (high - low + margin * np.array(box.voxel)) / _SAMPLES_ACROSS, (low + high) / 2)
+    return box.with_shape((1, 1, 1))
+
+
+def view_shares(geometry: Geometry, grid: Grid) -> np.ndarray:
+    """[x, y, z]: the share of the views that see each voxel."""
+    geometry, points = (
+        geometry[every_nth(len(geometry), _MOST_VIEWS_SAMPLED)],
+        _points(grid).reshape(grid.shape[0], -1, 3),
+    )
+    counts = np.stack([_sees(geometry, layer, np.array(grid.centre)).sum(0) for layer in points])
+    return counts.reshape(grid.shape) / len(geometry)
+
+
+def check_placement(geometry: Geometry, grid: Grid) -> None:
+    """Refuse a grid that no real scanner with this geometry could have imaged."""
+    geometry, centre = geometry[every_nth(len(geometry), _MOST_VIEWS_SAMPLED)], np.array(grid.centre)
+    if np.median(geometry.locate([centre])[2]) > _DEEPEST_CENTRE:
+        fault = "The detector stands between the source and"
+    elif (np.abs(geometry.source - centre) < grid.extent / 4).all(1).any():
+        fault = "A source stands in the middle of"
+    elif not _sees(geometry, _points(grid.with_shape((_SAMPLES_ACROSS,) * 3)), centre).any():
+        fault = "No view sees"
+    else:
+        return
+    raise InputError(f"{fault} the volume ({grid}). Check the scan's distances, and that they share one unit.")
+
+
+def margin_for_object(scan: Scan, grid: Grid) -> Floats:
+    """The voxels to add at both ends of each axis, so that a fit has somewhere to put what lies outside the grid.
+
+    The evidence is attenuation on rays that miss the grid, or on the detector's edge.
+    """
+    scan = scan[every_nth(len(scan), _MOST_VIEWS_SAMPLED)]
+    rows, columns = np.ix_(*(np.linspace(0, n - 1, _SAMPLES_ACROSS).astype(int) for n in scan.geometry.detector_shape))
+    values = uniform_filter(scan.line_integrals, (1, 3, 3))[:, rows, columns]
+
+    rays, half = scan.geometry.rays(rows, columns), grid.extent / 2
+    source = (scan.geometry.source - grid.centre)[:, None, None]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        crossings = np.stack([(side * half - source) / rays for side in (-1.1, 1.1)])  # grazing rays do not count
+    outside = crossings.min(0).max(-1) > crossings.max(0).min(-1)
+    outside[:, [0, -1]] = outside[:, :, [0, -1]] = True
+    nearest = np.abs(_nearest_to_origin(source, rays) / half)[outside & in_shadow(values)]
+
+    reach = np.ones(3)
+    for axis in range(3):
+        offsets = nearest[nearest.argmax(1) == axis, axis]
+        if len(offsets) > len(scan):  # more than noise or a stray pixel would give
+            reach[axis] = max(_BEYOND_THE_EDGE * np.percentile(offsets, 99), 1)
+    return np.ceil((reach - 1) * grid.shape / 2)
+
+
+def _points(grid: Grid) -> Floats:
+    return np.stack(np.meshgrid(*grid.axes(), indexing="ij"), -1).reshape(-1, 3)
+
+
+def _meeting_point(geometry: Geometry) -> tuple[Floats, Floats]:
+    """The point nearest to all central rays, and each ray's point nearest to it."""
+    rays = geometry.centre - geometry.source
+    directions = rays / np.linalg.norm(rays, axis=1, keepdims=True)
+    # The faint pull towards the rays' midpoints settles the case of parallel rays.
+    across = (1 + 1e-6) * np.eye(3) - directions[:, :, None] * directions[:, None]
+    centre = np.linalg.solve(across.sum(0), np.einsum("vij,vj->i", across, geometry.source + rays / 2))
+    return centre, centre + _nearest_to_origin(geometry.source - centre, rays)
+
+
+def _nearest_to_origin(starts: Floats, rays: Floats) -> Floats:
+    return starts - rays * ((starts * rays).sum(-1) / (rays * rays).sum(-1))[..., None]
+
+
+def _sees(geometry: Geometry, points: Floats, centre: Floats) -> np.ndarray:
+    """[views, points]"""
+    rows, columns, depth = geometry.locate(points)
+    height, width = geometry.detector_shape
+    middle = np.full((len(geometry), 1), (width - 1) / 2)
+    if (orbit := fit_orbit(geometry)) is not None:
+        middle = geometry.locate([orbit.centre])[1]  # what an offset detector misses, the opposite view sees
+    deepest = np.where(geometry.locate([centre])[2] < 0.95, 1, 2)  # a virtual detector stands inside the object
+    across = np.abs(columns - middle) < width / 2 + np.abs(middle - (width - 1) / 2)
+    return across & (np.abs(rows - (height - 1) / 2) < height / 2) & (depth > 0) & (depth < deepest)

@@ -1,0 +1,89 @@
+"""Fit a scan's images to the grid and to the methods that will use them."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.ndimage import convolve1d
+from skimage import transform
+
+from diffnaf.core.geometry import Floats, Geometry
+from diffnaf.core.grid import Grid
+from diffnaf.core.scan import Images, Scan
+
+_WIDEST_PIXEL_IN_VOXELS = 0.8
+_FINEST_PIXEL_IN_VOXELS, _BEST_PIXEL_IN_VOXELS = 0.65, 0.7
+_PROJECTOR_BLUR_IN_VOXELS = 0.4
+
+
+def upright(scan: Scan) -> Scan:
+    """The scan with its rows along the source's travel, which is the way that ramp filters run."""
+    return scan.transposed() if lies_on_its_side(scan.geometry) else scan
+
+
+def lies_on_its_side(geometry: Geometry) -> bool:
+    travel = np.diff(geometry.source, axis=0, append=geometry.source[:1])
+    across_rows, along_rows = (np.abs(geometry.unit_steps @ travel[..., None])).sum((0, 2))
+    return across_rows > along_rows
+
+
+def binning_for(geometry: Geometry, grid: Grid) -> tuple[int, int]:
+    """How many rows and columns to merge, where pixels are much finer than the voxels."""
+    factors = np.clip(_WIDEST_PIXEL_IN_VOXELS * pixels_per_voxel(geometry, grid), 1, geometry.detector_shape)
+    rows, columns = (factors + 1e-6).astype(int).tolist()
+    return rows, columns
+
+
+def bin_to_grid(scan: Scan, grid: Grid) -> Scan:
+    return scan.binned(binning_for(scan.geometry, grid))
+
+
+def match_to_grid(scan: Scan, grid: Grid, more: float = 0.0) -> Scan:
+    """The views that a fit on this grid should meet: in pixels no finer than the projector's cells, and blurred.
+
+    Finer pixels resolve the steps between the cells, which no object has, and a fit softens its edges to hide them.
+    """
+    scan = bin_to_grid(scan, grid)
+    pixel, shape = 1 / pixels_per_voxel(scan.geometry, grid), np.array(scan.geometry.detector_shape)
+    too_fine = (pixel < _FINEST_PIXEL_IN_VOXELS) & (shape > 1)
+    if not too_fine.any():
+        return blur_to_grid(scan, grid, more)
+    rows, columns = np.where(too_fine, shape * pixel / _BEST_PIXEL_IN_VOXELS, shape).clip(min=1).astype(int).tolist()
+    # Sharing a pixel out by area blurs by its width twice over.
+    return blur_to_grid(_resampled(scan, (rows, columns)), grid, more - too_fine * pixel**2 / 6)
+
+
+def blur_to_grid(scan: Scan, grid: Grid, more: float | Floats = 0.0) -> Scan:
+    """Blur the views as much as projecting from this grid blurs an object, and `more` squared voxels.
+
+    A fit to sharper views has to undo that blur, and amplifies noise and aliasing in the attempt.
+    """
+    variances = np.maximum(_PROJECTOR_BLUR_IN_VOXELS**2 + more, 0) * pixels_per_voxel(scan.geometry, grid) ** 2
+    coverage = _blurred(scan.weights, variances)
+    blurred = _blurred(scan.line_integrals * scan.weights, variances)
+    blurred /= np.where(coverage > 0, coverage, 1)
+    return replace(scan, line_integrals=blurred)
+
+
+def pixels_per_voxel(geometry: Geometry, grid: Grid) -> Floats:
+    """The rows and the columns that a voxel at the grid's centre spans."""
+    voxel = np.linalg.norm(geometry.unit_steps * grid.voxel, axis=2).min(0)
+    return voxel / geometry.pitch_at(grid.centre)
+
+
+def _resampled(scan: Scan, shape: tuple[int, int]) -> Scan:
+    """The same panels in fewer pixels, each a weighted mean over its area."""
+    vectors = scan.geometry.vectors.copy()
+    vectors[:, 2:] *= np.divide(scan.geometry.detector_shape, shape)[::-1, None]
+    geometry = Geometry(vectors, shape)
+    return scan.averaged(
+        geometry, lambda images: transform.resize_local_mean(images, geometry.shape, preserve_range=True)
+    )
+
+
+def _blurred(images: Images, variances: Floats) -> Images:
+    """Along rows and columns. A sampled Gaussian this narrow would fall well short of its variance."""
+    for axis, variance in enumerate(np.minimum(variances, images.shape[1:]), 1):
+        passes = int(3 * variance) + 1
+        for _ in range(passes):
+            images = convolve1d(images, np.array([0.5, -1, 0.5]) * variance / passes + [0, 1, 0], axis)
+    return images

@@ -1,0 +1,108 @@
+"""Measurements, ready to reconstruct."""
+
+from collections.abc import Callable, Iterable
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Literal, Self, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from diffnaf.core.arrays import as_array, block_means
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Geometry, Views
+from diffnaf.core.grid import Grid
+
+Images = NDArray[np.float32]
+# What may be wrong with a geometry: the rotation direction, the axis's offset and roll, whether the central plane lands
+# above or below the detector's middle, and each source's position.
+Unknown = Literal["sense", "offset", "roll", "height", "sources"]
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Scan:
+    """Line integrals [view, row, column], their geometry, and a weight for each pixel.
+
+    A weight of 0 masks a pixel; pixels that are not finite are masked. `grid` is the one that the scan's file
+    declares, if any. `unknowns` are left to calibration, and `notes` say what was assumed and corrected.
+    """
+
+    geometry: Geometry
+    line_integrals: Images
+    weights: Images
+    grid: Grid | None
+    unknowns: frozenset[Unknown]
+    notes: tuple[str, ...]
+
+    def __init__(
+        self,
+        geometry: Geometry,
+        line_integrals: ArrayLike,
+        weights: ArrayLike = 1.0,
+        grid: Grid | None = None,
+        unknowns: Iterable[Unknown] = (),
+        notes: Iterable[str] = (),
+    ) -> None:
+        values, trust = as_array(line_integrals, np.float32), as_array(weights, np.float32)
+        if values.shape != geometry.shape:
+            raise InputError(f"The geometry describes images of shape {geometry.shape}, but they are {values.shape}.")
+        if not (np.isfinite(trust) & (trust >= 0)).all():
+            raise InputError("Pixel weights must be finite, and 0 or more.")
+        if strange := (unknowns := frozenset(unknowns)) - set(get_args(Unknown)):
+            raise InputError(f"Cannot calibrate '{min(strange)}'. Name some of {', '.join(get_args(Unknown))}.")
+        valid = np.isfinite(values) & (trust > 0)
+        fields = {
+            "geometry": geometry,
+            "line_integrals": np.ascontiguousarray(np.where(valid, values, np.float32(0))),
+            "weights": np.ascontiguousarray(valid * trust),
+            "grid": grid,
+            "unknowns": unknowns,
+            "notes": tuple(notes),
+        }
+        vars(self).update(fields)
+
+    def __len__(self) -> int:
+        return len(self.geometry)
+
+    def __getitem__(self, views: Views) -> Self:
+        images = {name: np.ascontiguousarray(getattr(self, name)[views]) for name in ("line_integrals", "weights")}
+        return self._with(geometry=self.geometry[views], **images)
+
+    def noting(self, *notes: str) -> Self:
+        return self._with(notes=(*self.notes, *notes))
+
+    def placed(self, geometry: Geometry) -> Self:
+        """The same images, with a corrected geometry of the same shape that leaves nothing open."""
+        return self._with(geometry=geometry, unknowns=frozenset())
+
+    def transposed(self) -> Self:
+        """The same scan, with rows and columns exchanged."""
+        geometry = self.geometry.transposed()
+        return replace(self, geometry=geometry, line_integrals=self.line_integrals.mT, weights=self.weights.mT)
+
+    def binned(self, factors: tuple[int, int]) -> Self:
+        """Weighted means over blocks of (rows, columns) pixels. A remainder at the far edges is dropped."""
+        if factors == (1, 1):
+            return self
+        return self.averaged(self.geometry.binned(factors), lambda images: block_means(images, factors))
+
+    def averaged(self, geometry: Geometry, means: Callable[[Images], np.ndarray]) -> Self:
+        """Weighted means in another geometry's pixels, given how plain ones are taken."""
+        weights = means(self.weights)
+        values = means(self.line_integrals * self.weights) / np.where(weights > 0, weights, 1)
+        return replace(self, geometry=geometry, line_integrals=values, weights=weights)
+
+    def _with(self, **changes: object) -> Self:
+        """For changes that need no check, which would copy the images."""
+        changed = copy(self)
+        vars(changed).update(changes)
+        return changed
+
+
+def evenly_spread(available: int, wanted: int | None) -> NDArray[np.intp]:
+    """The indices of `wanted` views, starting with the first; all of them for None."""
+    if wanted is None:
+        return np.arange(available)
+    if not 1 <= wanted <= available:
+        raise InputError(f"Cannot take {wanted} views of the scan's {available}. Give `views` from 1 to {available}.")
+    return np.arange(wanted) * available // wanted

@@ -1,0 +1,86 @@
+"""The total variation of a volume, which is the summed lengths of its forward differences, and its solver."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from diffnaf.core.grid import Grid
+from diffnaf.inverse.data_term import DataTerm
+
+_RELAXATION = 1.7  # any below 2 converges (Condat, 2013), and about that many times as fast
+_STEP_PRODUCT = 0.8
+
+
+def add_differences(dual: Tensor, volume: Tensor, grid: Grid, factor: float = 1.0) -> Tensor:
+    """Add factor times a volume's differences to the dual variable, which is [axis, x, y, z]."""
+    for part, axis, stretch in _parts(dual, grid):
+        part.add_(volume.diff(dim=axis), alpha=factor * stretch)
+    return dual
+
+
+def add_adjoint(volume: Tensor, dual: Tensor, grid: Grid) -> Tensor:
+    """Add the adjoint of the differences, applied to the dual variable, to a volume."""
+    for part, axis, stretch in _parts(dual, grid):
+        volume.narrow(axis, 0, part.shape[axis]).sub_(part, alpha=stretch)
+        volume.narrow(axis, 1, part.shape[axis]).add_(part, alpha=stretch)
+    return volume
+
+
+def project_onto_ball(dual: Tensor, radius: float) -> Tensor:
+    """Project each voxel's vector onto the ball of this radius, in place."""
+    x, y, z = dual
+    squared = (x * x).addcmul_(y, y).addcmul_(z, z)
+    return dual.mul_(squared.div_(radius**2).clamp_(min=1).rsqrt_())
+
+
+def total_variation(volume: Tensor, grid: Grid) -> float:
+    return float(add_differences(volume.new_zeros(3, *volume.shape), volume, grid).square_().sum(0).sqrt_().sum())
+
+
+def smooth_gradient(volume: Tensor, grid: Grid, knee: float) -> Tensor:
+    """The gradient of Huber's total variation, which is quadratic in differences below the knee."""
+    dual = add_differences(volume.new_zeros(3, *volume.shape), volume, grid, 1 / knee)
+    return add_adjoint(torch.zeros_like(volume), project_onto_ball(dual, 1.0), grid)
+
+
+def _parts(dual: Tensor, grid: Grid) -> Iterator[tuple[Tensor, int, float]]:
+    """For each axis, the differences that exist along it, and their weight where voxels are not cubes."""
+    for axis, (size, side) in enumerate(zip(grid.shape, grid.voxel, strict=True)):
+        yield dual[axis].narrow(axis, 0, size - 1), axis, min(grid.voxel) / side
+
+
+class Iterate(NamedTuple):
+    """The volume, and the duals of its residual and of its differences."""
+
+    volume: Tensor
+    misfit: Tensor
+    dual: Tensor
+
+
+def descend(
+    data: DataTerm, weight: float, iterations: Iterable[int], start: Iterate | None = None, longest_step: float = 40
+) -> Iterate:
+    """Chambolle and Pock's method for the data term + weight * TV, over volumes of 0 or more.
+
+    `data` and `weight` are in units of the object's typical attenuation. `start` is left as it is.
+    """
+    grid, zeros = data.projector.grid, data.measured.new_zeros
+    if start is None:
+        volume, misfit, dual = zeros(grid.shape), zeros(data.measured.shape), zeros(3, *grid.shape)
+    else:
+        volume, misfit, dual = (part.clone() for part in start)
+    result = volume
+    for number in iterations:
+        # Long steps move what the views leave open, the more so under a weak penalty, and short ones settle the rest.
+        step = float(np.clip((0.45 + 1.3 * 0.92**number) / weight**0.5, 1, longest_step))
+        # The data term's norm is 1 and the differences' squared norm is at most 12, at frequencies far apart.
+        dual_step = _STEP_PRODUCT / step
+        ahead = volume.lerp(result, 2)
+        misfit.lerp_(data.weigh(data.residual(ahead)), _RELAXATION * dual_step / (1 + dual_step))
+        dual.lerp_(project_onto_ball(add_differences(dual.clone(), ahead, grid, dual_step / 12), weight), _RELAXATION)
+        volume.lerp_(result, _RELAXATION)
+        result = add_adjoint(data.projector.adjoint(misfit), dual, grid).mul_(-step).add_(volume).clamp_(min=0)
+    return Iterate(result, misfit, dual)

@@ -1,0 +1,1 @@
+"""From a `RefinerInput` to a `Result`."""

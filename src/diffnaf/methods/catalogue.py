@@ -1,0 +1,109 @@
+"""The methods of reconstruction, and the memory that each needs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Geometry
+from diffnaf.core.grid import Grid
+from diffnaf.core.scan import Scan
+from diffnaf.inverse.tv_fit import tv
+from diffnaf.methods.diff_naf import drpr
+from diffnaf.methods.diff_naf.loop import fitted_with_drpr
+from diffnaf.methods.fdk import fdk
+from diffnaf.methods.fields.field import Field
+from diffnaf.methods.fields.fit import MakeFit, fitted
+from diffnaf.methods.fields.frequency import Intomo, Nerf
+from diffnaf.methods.fields.grid_fit import GridFit
+from diffnaf.methods.fields.neat import Neat
+from diffnaf.methods.fields.ray_fit import RayFit
+from diffnaf.methods.fields.sax_nerf import SaxNerf
+from diffnaf.methods.plus import refiner as volume_refiner
+from diffnaf.methods.plus.method import diff_naf_plus
+from diffnaf.methods.plus.prediction import LARGEST_TILE
+from diffnaf.methods.sart import sart
+from diffnaf.runtime.devices import free_memory
+from diffnaf.runtime.memory import require_memory
+from diffnaf.runtime.settings import Settings
+
+_BYTES_PER_PIXEL = 36
+
+
+@dataclass(frozen=True)
+class Method:
+    """A method that `fits` the views has to model all of the object, also outside the grid that was asked for."""
+
+    run: Callable[[Scan, Grid, Settings], Tensor]
+    bytes_per_voxel: int
+    fits: bool = True
+    bytes_per_tile_voxel: int = 0
+    shipped_weights: Path | None = None
+
+    def require_room(self, views: Geometry, grid: Grid, working: Grid, device: torch.device) -> None:
+        available = free_memory(device)
+        # A coarser grid may also bin the views, but a size that fits without that is certain to.
+        smaller = (share for share in 0.95 ** np.arange(400) if self._bytes_needed(views, working, share) < available)
+        cure = f"Use `size` {max(int(max(grid.shape) * next(smaller, 0)), 1)} or less, or fewer `views`."
+        require_memory(self._bytes_needed(views, working, 1.0), f"A volume of {grid}", cure, available)
+
+    def _bytes_needed(self, views: Geometry, grid: Grid, share: float) -> float:
+        """On a grid with this share of the voxels along each side."""
+        voxels = grid.count * share**3
+        # A view's intermediate image has about four cells for each voxel of a slice.
+        for_views = len(views) * (_BYTES_PER_PIXEL * prod(views.detector_shape) + 16 * voxels ** (2 / 3))
+        return self.bytes_per_voxel * voxels + self.bytes_per_tile_voxel * min(voxels, LARGEST_TILE) + for_views
+
+
+METHODS = {
+    "diff-naf-plus": Method(
+        diff_naf_plus, 52, bytes_per_tile_voxel=130, shipped_weights=volume_refiner.SHIPPED_WEIGHTS
+    ),
+    "tv": Method(tv, 100),
+    "sart": Method(sart, 32),
+    "fdk": Method(fdk, 20, fits=False),
+}
+DEFAULT_METHOD = "diff-naf-plus"
+
+
+def add_method(name: str, run: Callable[[Scan, Grid, Settings], Tensor], bytes_per_voxel: int = 100) -> None:
+    """Make a method known to `reconstruct` and `run_study`. `run` returns attenuation in 1/mm on the grid."""
+    METHODS[_new_name(name)] = Method(run, bytes_per_voxel)
+
+
+def add_field(name: str, field: Callable[[int, bool], Field]) -> None:
+    """Make a kind of `Field` known as two methods: `name`, and "diff-" + `name`, which adds DRPR."""
+    _add_fit(name, partial(RayFit, field), 60)
+
+
+def _add_fit(name: str, make_fit: MakeFit, bytes_per_voxel: int) -> None:
+    plain, refined = _new_name(name), _new_name(f"diff-{name}")
+    METHODS[plain] = Method(partial(fitted, make_fit), bytes_per_voxel)
+    METHODS[refined] = Method(
+        partial(fitted_with_drpr, make_fit), bytes_per_voxel, shipped_weights=drpr.SHIPPED_WEIGHTS
+    )
+
+
+def _new_name(name: str) -> str:
+    if name.lower() in METHODS:
+        raise InputError(f"There is already a method '{name}'. Choose another name.")
+    return name.lower()
+
+
+_add_fit("naf", GridFit, 600)
+add_field("intomo", Intomo)
+add_field("nerf", Nerf)
+add_field("neat", Neat)
+add_field("sax-nerf", SaxNerf)
+
+
+def method_name(asked: str | None) -> str:
+    if (name := (asked or DEFAULT_METHOD).lower()) not in METHODS:
+        raise InputError(f"Unknown method '{asked}'. Use one of {', '.join(METHODS)}.")
+    return name

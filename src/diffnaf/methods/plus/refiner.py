@@ -1,0 +1,112 @@
+"""Residual diffusion on the volume, with data consistency between its steps.
+
+Everything here is in units of the object's typical attenuation, so the scale of a scan's values makes no difference.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from diffnaf.diffusion.process import Process
+from diffnaf.diffusion.volume_network import VolumeNetwork
+from diffnaf.inverse.data_term import DataTerm
+from diffnaf.methods.plus.channels import InputChannels
+from diffnaf.methods.plus.prediction import predict
+from diffnaf.methods.plus.visibility import unseen_edges
+from diffnaf.runtime.progress import steps as counted
+from diffnaf.runtime.settings import Settings
+
+SHIPPED_WEIGHTS = Path(__file__).with_name("volume.safetensors")
+STEPS = 6
+_USUAL_STD = 0.03
+_STD_RANGE = (0.002, 0.12)
+_CONSISTENCY_ITERATIONS = 3
+_DAMPING = 5.0
+_ALIASING = 0.002  # detail finer than a voxel disturbs the gradient as noise does
+
+
+@dataclass(frozen=True)
+class RefinerInput:
+    """`start` is the TV result at `weight`, and `noise` the deviation of the data term's gradient."""
+
+    data: DataTerm
+    start: Tensor
+    noise: float
+    weight: float
+
+
+def refine(
+    network: VolumeNetwork,
+    problem: RefinerInput,
+    settings: Settings,
+    steps: int = STEPS,
+    stage: str = "Refining",
+    *,
+    augmentations: int = 2,
+    noise_scale: float = 0.0,
+    observe: Callable[[InputChannels, Tensor], None] | None = None,
+) -> Tensor:
+    """The mean of the sampler's later estimates, which scatter about a better one than any of them.
+
+    Its noise, at first `noise_scale` times each voxel's expected error, falls by RDDM's schedule. `observe` is given
+    what the network is shown at each step.
+    """
+    data, scale = problem.data.sharpened(), float(np.hypot(0.008, problem.noise))
+    damping = _DAMPING * (problem.noise**2 + _ALIASING**2)
+    axis = data.projector.geometry.axis_about(data.projector.grid.centre) - 3  # from the end; in training, the last
+    unseen = unseen_edges(problem.start, data.projector.geometry, data.projector.grid)
+
+    def advance(step: int, state: Tensor, std: Tensor) -> Sequence[Tensor]:
+        gradient = data.gradient(state)
+        # Not its square: a few unsure voxels would then take up all of the noise.
+        change = correction(data, gradient, _USUAL_STD * std, damping, _CONSISTENCY_ITERATIONS)
+        inputs = InputChannels(state.add_(change), change, gradient, problem.start, std, unseen, scale)
+        conditions = _conditions(problem, step)
+        if observe:
+            observe(inputs, conditions)
+        residual, log_std = predict(network, inputs, conditions, axis, step, augmentations)
+        return (inputs.consistent - residual).clamp_(min=0), log_std.exp().clamp_(*_STD_RANGE)
+
+    mean, estimate, std = problem.start, problem.start.clone(), torch.full_like(problem.start, _USUAL_STD)
+    noises = Process(noise_scale**2).disturbances(problem.start, steps, torch.Generator().manual_seed(settings.seed))
+    for step, noise in zip(counted(settings.progress, stage, steps), noises, strict=True):
+        state = estimate.addcmul_(std, noise)
+        estimate, std = settings.keep(f"{stage}, step {step + 1}", partial(advance, step, state, std))
+        mean = mean.lerp(estimate, 1 / max(step - steps // 3 + 1, 1))
+    return mean
+
+
+def _conditions(problem: RefinerInput, step: int) -> Tensor:
+    views_per_voxel = len(problem.data) / np.median(problem.start.shape)
+    ratios = np.clip([views_per_voxel / 0.25, problem.noise / 0.006, problem.weight / 0.006], 0.15, 12)
+    return problem.start.new_tensor([step == 0, 2 / (step + 1) - 1, *np.log(ratios)])
+
+
+def correction(data: DataTerm, gradient: Tensor, variance: Tensor, damping: float, iterations: int) -> Tensor:
+    """Data consistency: the change d that minimises the data term + damping * sum(d² / variance) / 2.
+
+    It takes conjugate gradients, from the data term's `gradient` at the estimate. A plain projection would smear each
+    missing detail along its rays, through air and even tissue; this one puts it where it may belong.
+    """
+    root = variance.sqrt()
+    solution, residual = torch.zeros_like(gradient), -root * gradient
+    direction, energy = residual.clone(), _dot(residual, residual)
+    for _ in range(iterations):
+        if not energy > 0:
+            break
+        image = data.projector.adjoint(data.weigh(data.projector(root * direction))).mul_(root)
+        step = energy / _dot(direction, image.add_(direction, alpha=damping))
+        solution.add_(direction, alpha=step)
+        residual.sub_(image, alpha=step)
+        energy, before = _dot(residual, residual), energy
+        direction.mul_(energy / before).add_(residual)
+    return solution.mul_(root)
+
+
+def _dot(one: Tensor, other: Tensor) -> float:
+    return float((one * other).sum())

@@ -1,0 +1,1 @@
+"""The whole path for a scan or a batch."""

@@ -1,0 +1,74 @@
+"""Keep the stages of a long reconstruction on disk, so that a killed one can go on."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from diffnaf.core.errors import InputError
+from diffnaf.core.scan import Scan
+from diffnaf.io.files import file_hash
+from diffnaf.io.tensors import load_tensors, save_tensors
+
+log = logging.getLogger(__name__)
+
+_SUFFIX = ".stage"
+_SECONDS_BEFORE_SAVING = 30.0  # a shorter job is quicker to repeat
+
+
+def fingerprint(scan: Scan, weights: Path | None, *choices: object) -> str:
+    """A hash of all that a result depends on: the scan, the weights, the other choices and this very program."""
+    return hashlib.sha256(
+        repr((_program(), weights and file_hash(weights), scan_hash(scan), choices)).encode()
+    ).hexdigest()
+
+
+def scan_hash(scan: Scan) -> str:
+    digest = hashlib.sha256(repr((scan.geometry.shape, scan.grid, sorted(scan.unknowns))).encode())
+    for array in scan.geometry.vectors, scan.line_integrals, scan.weights:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+@cache
+def _program() -> list[str]:
+    """The version's number would not tell two checkouts apart."""
+    package = Path(__file__).parent
+    return [file_hash(path) for pattern in ("*.py", "*.safetensors") for path in sorted(package.rglob(pattern))]
+
+
+class Checkpoints:
+    """A `Keep` that stores in a folder. A stage depends on the job and its name alone, so any may be missing."""
+
+    def __init__(self, folder: Path, job: str, device: torch.device) -> None:
+        self._folder, self._job, self._device, self._began = folder, job, device, time.monotonic()
+
+    def __call__(self, stage: str, make: Callable[[], Sequence[Tensor]]) -> Sequence[Tensor]:
+        path = self._folder / (hashlib.sha256(f"{self._job} {stage}".encode()).hexdigest()[:32] + _SUFFIX)
+        with suppress(InputError):  # absent or damaged, and made again
+            stored = load_tensors("stage", path)[0]
+            log.info("Resumed: %s.", stage)
+            self._began = -np.inf
+            return [stored[str(number)].to(self._device) for number in range(len(stored))]
+        tensors = make()
+        if time.monotonic() - self._began >= _SECONDS_BEFORE_SAVING:
+            try:
+                save_tensors("stage", {str(n): tensor for n, tensor in enumerate(tensors)}, {"stage": stage}, path)
+            except InputError as error:
+                log.info("Going on without a checkpoint. %s", error)
+        return tensors
+
+
+def discard(folder: Path) -> None:
+    """Delete the stages in a folder, and the folder if nothing else is in it."""
+    for path in folder.glob(f"*{_SUFFIX}"):
+        path.unlink()
+    with suppress(OSError):
+        folder.rmdir()

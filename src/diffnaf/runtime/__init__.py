@@ -1,0 +1,1 @@
+"""How a job runs: settings, progress, devices, memory and ranks."""

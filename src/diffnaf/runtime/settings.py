@@ -1,0 +1,73 @@
+"""What a reconstruction method is given besides the scan and the grid."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from math import inf
+from pathlib import Path
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor
+
+from diffnaf.core.errors import InputError
+from diffnaf.runtime.progress import Budget, Progress, silent
+
+CPU = torch.device("cpu")
+
+# Given a stage's name and a way to make its tensors, returns them: made now, or kept from an earlier run.
+Keep = Callable[[str, Callable[[], Sequence[Tensor]]], Sequence[Tensor]]
+
+
+def _keep_nothing(stage: str, make: Callable[[], Sequence[Tensor]]) -> Sequence[Tensor]:
+    return make()
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Parts of the Diff-NAF loop to change, for an ablation.
+
+    With `labels` "none", each round only takes more steps. `pseudo_weight` is the paper's w2, and `smoothing` a factor
+    on the total variation in `naf`'s loss.
+    """
+
+    new_views: Literal["apgps", "midpoints", "random"] = "apgps"
+    labels: Literal["refined", "unrefined", "none"] = "refined"
+    pseudo_weight: float = 1.0
+    smoothing: float = 1.0
+
+    def __post_init__(self) -> None:
+        for part in fields(self):
+            value, choices = getattr(self, part.name), get_args(part.type)
+            if not (value in choices if choices else 0 <= value < inf):
+                raise InputError(f"{part.name} must be {' or '.join(choices) or '0 or more'}, not {value}.")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`None` leaves a choice to the method."""
+
+    device: torch.device = CPU
+    iterations: int | None = None
+    rounds: int | None = None
+    weights: Path | None = None
+    seed: int = 0
+    fast: bool = False
+    progress: Progress = silent
+    keep: Keep = _keep_nothing
+    published: bool = False
+    variant: Variant = field(default_factory=Variant)
+    budget: Budget = field(default_factory=Budget)
+
+    def __post_init__(self) -> None:
+        for name, least in ("iterations", 1), ("rounds", 0), ("seed", 0):
+            if (value := getattr(self, name)) is not None and not least <= value < 2**63:
+                raise InputError(f"`{name}` must be a whole number of {least} or more, not {value}.")
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch's CPU generator for a block, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

@@ -1,0 +1,1 @@
+"""Phantoms, and scans of known volumes."""

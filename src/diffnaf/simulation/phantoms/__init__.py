@@ -1,0 +1,14 @@
+"""Made-up objects, 100 mm across, with attenuation like that of water, plastics and bone.
+
+Each takes the voxels along a side, a seed, and optionally how many of the middle slices to make.
+"""
+
+from collections.abc import Callable
+
+from diffnaf.core.volume import Volume
+from diffnaf.simulation.phantoms.materials import fibres, foam, lattice, texture
+from diffnaf.simulation.phantoms.objects import head, machined, shells, solids
+
+PHANTOMS: dict[str, Callable[..., Volume]] = {
+    make.__name__: make for make in (head, solids, machined, shells, lattice, foam, fibres, texture)
+}

@@ -1,0 +1,78 @@
+"""Scans of known volumes."""
+
+import logging
+from typing import Literal
+
+import numpy as np
+import torch
+
+from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Geometry
+from diffnaf.core.scan import Images, Scan, Unknown
+from diffnaf.core.volume import Volume
+from diffnaf.projector import Projector
+from diffnaf.runtime.devices import choose_device
+from diffnaf.runtime.memory import require_memory
+from diffnaf.simulation.layouts import layout_around, orbit_around
+
+log = logging.getLogger(__name__)
+
+WATER_PER_MM = 0.02
+_OPAQUE = 20.0  # a line integral that no detector could measure
+_RESCALED_PEAK = 3.0
+
+
+def as_attenuation(volume: Volume) -> Volume:
+    """Convert Hounsfield units, known by their air, and scale down grey values that would stop every photon."""
+    values = volume.values
+    if values.min() <= -500:
+        log.info("Taking the values as Hounsfield units, with water at %g per mm.", WATER_PER_MM)
+        return Volume(WATER_PER_MM * (1 + values / 1000).clip(min=0), volume.grid)
+    values = values.clip(min=0)
+    peak = max(float(values.sum(axis).max()) * volume.grid.voxel[axis] for axis in range(3))
+    if peak > _OPAQUE:
+        log.info("The values are too large to be attenuation per mm: multiplying them by %.4g.", _RESCALED_PEAK / peak)
+        values *= _RESCALED_PEAK / peak
+    return Volume(values, volume.grid)
+
+
+def simulate(
+    volume: Volume,
+    geometry: Geometry | None = None,
+    *,
+    views: int = 20,
+    layout: Literal["circle", "ring", "arrays"] = "circle",
+    arc: float | None = None,
+    panels: int = 4,
+    source_error: float = 0.0,
+    photons: float | None = 1e5,
+    device: str | torch.device | None = None,
+    seed: int = 0,
+) -> Scan:
+    """Scan a volume of attenuation in 1/mm, in a given geometry, or with `views` in a `layout` that sees all of it.
+
+    The layouts are a circle, a ring of source-panel pairs, and arrays of sources that face fixed `panels`. `arc` is
+    360 degrees by default, and 180 for arrays. `source_error` misplaces each source by that many mm, which the scan's
+    geometry does not record. `photons` is the mean count in a pixel that sees only air; None gives no noise.
+    """
+    if photons is not None and not 1 <= photons <= 1e12:
+        raise InputError(f"The dose must be from 1 to 1e12 photons per pixel, not {photons}.")
+    if geometry is None:
+        pixels = views * np.prod(orbit_around(volume.grid, 1).detector_shape, dtype=float)
+        require_memory(48 * pixels, f"Simulating {views} views", "Use fewer views or a smaller volume.")
+        geometry = layout_around(volume.grid, layout, views, arc, panels)
+    random, actual = np.random.default_rng(seed), geometry
+    if source_error:
+        errors = random.normal(size=(len(geometry), 3))[geometry.sources()]
+        errors *= source_error / np.linalg.norm(errors, axis=1, keepdims=True)
+        actual = geometry.with_sources_moved(errors)
+    values = torch.tensor(volume.values, dtype=torch.float32, device=choose_device(device))
+    clean = Projector(actual, volume.grid)(values).cpu().numpy()
+    unknowns: list[Unknown] = ["sources"] if source_error or layout != "circle" else []
+    return Scan(geometry, clean if photons is None else add_noise(clean, photons, random), unknowns=unknowns)
+
+
+def add_noise(line_integrals: Images, photons: float, random: np.random.Generator) -> Images:
+    """Poisson noise. A pixel that no photon reaches counts half of one."""
+    counts = random.poisson(photons * np.exp(-line_integrals.astype(float)))
+    return np.log(photons / np.maximum(counts, 0.5)).astype(np.float32)

@@ -1,0 +1,47 @@
+"""Simulate a phantom, reconstruct it in three ways, and compare."""
+
+from pathlib import Path
+
+from diffnaf.core.arrays import volume_means
+from diffnaf.core.errors import InputError
+from diffnaf.core.evaluation import psnr
+from diffnaf.io.files import check_writable, replacing
+from diffnaf.methods.catalogue import DEFAULT_METHOD
+from diffnaf.pipeline.reconstruction import reconstruct
+from diffnaf.report.page import layer, viewer, write_page
+from diffnaf.report.pictures import slice_picture
+from diffnaf.runtime.progress import Progress
+from diffnaf.simulation.phantoms import head
+from diffnaf.simulation.scanning import simulate
+
+_FINER = 2  # the scan comes from a finer grid than any method works on
+
+
+def run_demo(picture: Path, size: int, views: int, device: str | None, progress: Progress) -> dict[str, float]:
+    """Each method's PSNR in dB, with the phantom's largest value as the peak. Saves a PNG picture, and a page."""
+    if picture.suffix.lower() != ".png":
+        raise InputError(f"End the name of {picture} in .png.")
+    check_writable(picture)
+    phantom = head(_FINER * size)
+    scan, grid = simulate(phantom, views=views, arc=180, device=device), phantom.grid.with_size(size)
+    truth = volume_means(phantom.values, (_FINER,) * 3)
+    scores, volumes = {}, {"Phantom": truth}
+    for method in ("fdk", "sart", DEFAULT_METHOD):
+        values = reconstruct(scan, method, grid=grid, device=device, progress=progress).values.clip(min=0)
+        scores[method] = psnr(values, truth, truth.max())
+        volumes[method] = values
+    white = 0.85 * truth.max()
+    titles = ["Phantom", *(f"{method}  {score:.1f} dB" for method, score in scores.items())]
+    with replacing(picture) as draft:
+        slice_picture(dict(zip(titles, volumes.values(), strict=True)), white).save(draft, "PNG")
+    write_page(
+        "comparison.html",
+        picture.with_suffix(".html"),
+        title=f"A head phantom from {views} views",
+        remarks=["The scan is simulated over half a turn. PSNR uses the phantom's largest value."],
+        warning=None,
+        tables=[[["Method", "PSNR, dB"], *([method, f"{score:.2f}"] for method, score in scores.items())]],
+        viewer=viewer({name: layer(values, (0, white)) for name, values in volumes.items()}, grid),
+        figures={},
+    )
+    return scores
