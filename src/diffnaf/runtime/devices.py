@@ -1,6 +1,9 @@
 """Choose between the CPU and a GPU."""
 
 import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -10,6 +13,8 @@ from diffnaf.runtime.memory import free_host_memory
 log = logging.getLogger(__name__)
 
 _INSTALL = "install diffnaf's cuda12 or cuda13 extra, to match torch.version.cuda"
+# Torch's allocator, the driver, cuBLAS, cuDNN, cuFFT and the kernels' launcher share these words but no exception.
+_GPU_IS_FULL = re.compile(r"CUDA.*out.of.memory|\bCU[A-Z_]+_ALLOC(ATION)?_FAILED", re.IGNORECASE)
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -33,6 +38,26 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
 def free_memory(device: torch.device) -> int:
     """In bytes."""
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else free_host_memory()
+
+
+def synchronise(device: torch.device) -> None:
+    """Wait for the device's queued work. Call it before each reading of a clock."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+@contextmanager
+def explaining_memory_errors() -> Iterator[None]:
+    """Raise a MemoryError that says what to do when the GPU runs out of memory."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, torch.OutOfMemoryError) or _GPU_IS_FULL.search(str(error)):
+            raise MemoryError(
+                "The GPU ran out of memory. Use a smaller `size` or fewer `views`, close other programs that use the "
+                "GPU, or use `device` cpu."
+            ) from error
+        raise
 
 
 def _can_compile_cuda() -> bool:
