@@ -3,18 +3,15 @@
 import argparse
 from dataclasses import replace
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
-from diffnaf.classical import tv
-from diffnaf.refine import plus
 from scipy import ndimage
 
 import diffnaf
 from diffnaf.core import evaluation
 from diffnaf.core.arrays import volume_means
-from diffnaf.inverse.tv_fit import TvFit
-from diffnaf.pipeline.reconstruction import reconstruct
+from diffnaf.pipeline.job import Job
+from diffnaf.pipeline.reconstruction import run_job
 from diffnaf.simulation.phantoms import PHANTOMS
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -54,17 +51,9 @@ def measured(volume: diffnaf.Volume, geometry: diffnaf.Geometry, photons: float)
 
 def tv_and_default(scan: diffnaf.Scan, **options) -> tuple[diffnaf.Volume, diffnaf.Volume, float]:
     """Both results, and the share of the refiner's change that was kept. They share the search for TV's weight."""
-    fits: list[TvFit] = []
-
-    def fit_once(*arguments) -> TvFit:
-        if not fits:
-            fits.append(TvFit(*arguments))
-        return fits[0]
-
-    with patch.object(tv, "TvFit", fit_once), patch.object(plus, "TvFit", fit_once), patch.object(plus, "log") as log:
-        plain, refined = (reconstruct(scan, method, **options) for method in ("tv", None))
-    _, *percent = log.info.call_args.args
-    return plain, refined, sum(percent) / 100
+    done = run_job(scan, Job(**options))
+    plain = diffnaf.Volume(done.problem.cropped_array(done.result.tv.attenuation()), done.volume.grid)
+    return plain, done.volume, done.result.kept_share
 
 
 def psnr(values: np.ndarray, truth: np.ndarray, peak: float | None = None) -> float:

@@ -10,6 +10,7 @@ from common import halved, measured, parser, psnr, subject
 import diffnaf
 from diffnaf.diffusion.volume_network import VolumeNetwork
 from diffnaf.diffusion.weights import load_weights
+from diffnaf.inverse.level import Level
 from diffnaf.inverse.tv_fit import TvFit
 from diffnaf.inverse.variation import descend
 from diffnaf.methods.plus.refiner import SHIPPED_WEIGHTS, RefinerInput, refine
@@ -21,20 +22,23 @@ SUBJECTS = ["chest_lidc0028", "head_vtk"]
 
 def variants(scan: diffnaf.Scan, grid: diffnaf.Grid, network: VolumeNetwork):
     usual = Settings()
-    fit = TvFit(scan, grid, usual)
-    unit, plain = fit.unit, fit.volume(fit.weight)
-    problem = RefinerInput(fit.data, plain, fit.noise, fit.weight)
+    fit = TvFit(level := Level(scan, grid, usual.device), usual)
+    unit, plain = level.unit, fit.volume()
+    given = RefinerInput(level.data, plain, level.noise, fit.weight)
     yield "tv", unit * plain
     for steps in 1, 3, 6, 12:
-        yield f"{steps} steps", unit * refine(network, problem, usual, steps)
-    yield "One look at each step", unit * refine(network, problem, usual, augmentations=1)
+        yield f"{steps} steps", unit * refine(network, given, usual, steps)
+    yield "One augmentation at each step", unit * refine(network, given, usual, augmentations=1)
     for noise_scale in 0.3, 1.0:
-        yield f"Noise of {noise_scale} spreads", unit * refine(network, problem, usual, noise_scale=noise_scale)
+        yield (
+            f"Noise of {noise_scale} standard deviations",
+            unit * refine(network, given, usual, noise_scale=noise_scale),
+        )
     for method in "naf", "diff-naf":
         start = torch.from_numpy(diffnaf.reconstruct(scan, method, grid=grid).values) / unit
-        yield f"From {method}", unit * refine(network, replace(problem, start=start), usual)
-    yield "Control: an untrained network", unit * refine(VolumeNetwork(network.architecture), problem, usual)
-    yield "Control: tv for 400 steps", unit * descend(fit.data, fit.weight, range(400)).volume
+        yield f"From {method}", unit * refine(network, replace(given, start=start), usual)
+    yield "Control: an untrained network", unit * refine(VolumeNetwork(network.architecture), given, usual)
+    yield "Control: tv for 400 steps", unit * descend(level.data, fit.weight, range(400)).volume
 
 
 if __name__ == "__main__":

@@ -30,12 +30,13 @@ def ours(case: str, *options) -> None:
 
 def beside_rtk(method: str, python: str) -> None:
     case = "chest_256_50"
-    ours(case, "--method", method, "--iterations", "2")
+    sweeps = 2 if method == "sart" else None
+    ours(case, "--method", method, *(["--iterations", str(sweeps)] if sweeps else []))
     theirs = float(row(f"RTK {method}", case, python, SHARED / "bench" / "rtk_peer.py", method, "{scan}", "{out}"))
     reconstruct, load_scan, save_volume = diffnaf.reconstruct, diffnaf.load_scan, diffnaf.save_volume  # imports them
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        save_volume(reconstruct(load_scan(CASES / case), method, iterations=2), Path(folder) / "volume.npy")
+        save_volume(reconstruct(load_scan(CASES / case), method, iterations=sweeps), Path(folder) / "volume.npy")
         seconds = time.perf_counter() - start
     print(
         f"File to file, imports left out: {seconds:.1f} s against {theirs:.1f} s, {theirs / seconds:.1f}x", flush=True

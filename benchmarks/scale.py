@@ -10,9 +10,9 @@ from timing import DIFFNAF, whole_process, write_head_scan
 
 # Every stage runs, with the arrays that it holds in a full run, but its loops take the fewest turns.
 BRIEF = """
-from diffnaf import cli, data_term
-from diffnaf.classical import tv
-from diffnaf.refine import plus, prediction, volume_refiner
+from diffnaf.cli import commands as cli
+from diffnaf.inverse import data_term, tv_fit as tv
+from diffnaf.methods.plus import method as plus, prediction, refiner as volume_refiner
 data_term._POWER_STEPS, data_term._ROUGH_STEPS = 2, 1
 tv._DEFAULT_ITERATIONS = tv._FIRST_TRIAL_ITERATIONS = tv._TRIAL_ITERATIONS = tv._MOST_TRIALS_EACH_WAY = 1
 plus._FEW_STEPS = volume_refiner._CONSISTENCY_ITERATIONS = 1

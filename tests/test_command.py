@@ -88,6 +88,11 @@ def flatten_a_pixel(folder):
         (None, ["--calibrate", "tilt"], "Cannot calibrate 'tilt'"),
         (None, ["--beam-hardening", "much"], "auto, or a number"),
         (None, ["--iterations", 0], "--iterations must be"),
+        (None, ["--seconds", 5], "diff-naf-plus has no use for --seconds"),
+        (None, ["--method", "tv", "--published"], "tv has no use for --published"),
+        (None, ["--method", "naf", "--weights", "w"], "naf has no use for --weights"),
+        (None, ["--method", "sart", "--rounds", 2], "sart has no use for --rounds"),
+        (None, ["--method", "fdk", "--iterations", 2], "fdk has no use for --iterations"),
         (None, ["--method", "best"], "Unknown method 'best'"),
         (None, ["--device", "cuda:99"], "--device cpu"),
         (None, ["--weights", "absent.safetensors"], "absent.safetensors"),
@@ -128,11 +133,3 @@ def test_importing_changes_no_global_state():
     )
     code = f"import os, logging, numpy, torch; before = {state}; from diffnaf import *; assert before == {state}"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
-def test_a_scans_own_images_are_never_written_over(run, write_folder):
-    image = write_folder() / "view3.tif"
-    before = image.read_bytes()
-    assert "scan's own images" in run("reconstruct", image.parent, "-o", image)[0]
-    assert "scan's own images" in run("inspect", image.parent, "--picture", image)[0]
-    assert image.read_bytes() == before

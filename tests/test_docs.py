@@ -45,8 +45,8 @@ def test_the_users_field_and_method_work(monkeypatch, sparse_scan):
         monkeypatch.setitem(METHODS, name, None)
         del METHODS[name]
     exec(re.search(r"```python\n(.*?)```", (DOCS / "studies.md").read_text("utf-8"), re.DOTALL)[1], {})
-    for name, steps in ("diff-voxels", 400), ("landweber", None):
-        exact.assert_right(reconstruct(sparse_scan, name, size=24, iterations=steps, rounds=1), 0.1)
+    for name, options in ("diff-voxels", {"iterations": 400, "rounds": 1}), ("landweber", {}):
+        exact.assert_right(reconstruct(sparse_scan, name, size=24, **options), 0.1)
 
 
 def test_the_study_example_reads(tmp_path):

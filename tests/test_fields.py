@@ -39,7 +39,8 @@ def test_ray_sampled_fields_beat_fdk(method, steps):
 def test_published_budgets_run_and_repeat(method, sparse_scan, monkeypatch):
     monkeypatch.setattr("diffnaf.methods.fields.ray_fit._PUBLISHED_ROUND", 1)
     monkeypatch.setattr("diffnaf.methods.fields.field._PUBLISHED_RAYS", 8)
-    first, again = (reconstruct(sparse_scan, method, size=7, iterations=3, rounds=1, published=True) for _ in range(2))
+    options = {"size": 7, "iterations": 3, "rounds": 1 if "diff" in method else None, "published": True}
+    first, again = (reconstruct(sparse_scan, method, **options) for _ in range(2))
     assert first.values.std() > 0
     np.testing.assert_allclose(first.values, again.values, rtol=1e-4)
 

@@ -47,7 +47,7 @@ def torchrun(*words):
     ],
 )
 def test_a_killed_run_resumes_to_the_same_volume(method, fatal, finished, sparse_scan, tmp_path):
-    options, stages = {"size": 16, "iterations": 6, "rounds": 2}, set()
+    options, stages = {"size": 16, "iterations": 6, "rounds": 2 if "diff" in method else None}, set()
     whole = reconstruct(sparse_scan, method, progress=lambda stage, *_: stages.add(stage), **options)
     assert finished in stages
     with pytest.raises(KeyboardInterrupt):

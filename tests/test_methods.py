@@ -29,6 +29,10 @@ CIRCLES = {
 }
 
 
+def steps(method, count):
+    return None if method == "fdk" else count
+
+
 @pytest.mark.parametrize("geometry", CIRCLES.values(), ids=CIRCLES)
 def test_fdk_is_right_on_circular_scans(geometry):
     volume = reconstruct(exact.scan(geometry), "fdk", grid=exact.GRID)
@@ -88,7 +92,7 @@ def test_units_of_length_and_attenuation_only_scale_the_result(method, sparse_sc
     def run(length, opacity):
         geometry = Geometry(sparse_scan.geometry.vectors * length, sparse_scan.geometry.detector_shape)
         scan = Scan(geometry, sparse_scan.line_integrals * opacity)
-        return reconstruct(scan, method, size=20, iterations=8).values * length / opacity
+        return reconstruct(scan, method, size=20, iterations=steps(method, 8)).values * length / opacity
 
     usual = run(1, 1)
     assert exact.relative_error(run(1e-3, 1), usual) < 0.01
@@ -101,7 +105,7 @@ def test_masked_pixels_are_not_read(method, sparse_scan):
     broken = sparse_scan.line_integrals.copy()
     broken[:, 20, 30], broken[3, :, 40] = np.nan, np.inf
     found, expected = (
-        reconstruct(scan, method, grid=SMALL_GRID, iterations=20).values
+        reconstruct(scan, method, grid=SMALL_GRID, iterations=steps(method, 20)).values
         for scan in (Scan(sparse_scan.geometry, broken), sparse_scan)
     )
     assert exact.relative_error(found, expected) < 0.03
@@ -110,7 +114,8 @@ def test_masked_pixels_are_not_read(method, sparse_scan):
 @pytest.mark.parametrize("method", METHODS)
 def test_an_empty_scan_gives_an_empty_volume(method):
     geometry = exact.full_turn(8)
-    assert not reconstruct(Scan(geometry, np.zeros(geometry.shape)), method, size=12, iterations=2).values.any()
+    scan = Scan(geometry, np.zeros(geometry.shape))
+    assert not reconstruct(scan, method, size=12, iterations=steps(method, 2)).values.any()
 
 
 @pytest.mark.parametrize("views", [1, 2, 3])

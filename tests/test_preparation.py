@@ -1,12 +1,14 @@
 """Flawed detectors. Each case is reconstructed with default settings from exact projections."""
 
+import json
+
 import exact
+import nrrd
 import numpy as np
 import pytest
 import tifffile
 
 from diffnaf import Scan, load_volume, prepare_scan, reconstruct
-from diffnaf.pipeline.batches import Job
 from diffnaf.simulation.scanning import add_noise
 
 GEOMETRY = exact.turntable(np.arange(20) * 18)
@@ -109,11 +111,9 @@ def test_fine_pixels_are_binned_as_they_are_read(write_folder, run, tmp_path):
     np.savetxt(folder / "vectors.txt", geometry.vectors.reshape(-1, 12))
     for view in range(15):
         tifffile.imwrite(folder / f"view{view}.tif", exact.counts(geometry[[view]])[0])
-    assert Job(dict.fromkeys(["size", "voxel", "centre", "extent"])).read(
-        folder, tmp_path / "v"
-    ).geometry.detector_shape == (140, 180)
     assert run("reconstruct", folder, "--size", 32, "--water", 0.02, "-o", tmp_path / "v.nrrd")[0] == 0
     volume = load_volume(tmp_path / "v.nrrd")
+    assert json.loads(nrrd.read_header(str(tmp_path / "v.nrrd"))["diffnaf"])["geometry"]["detector_shape"] == [140, 180]
     exact.assert_shows_phantom(0.02 * (1 + volume.values / 1000), volume.grid.affine)
 
 

@@ -6,7 +6,7 @@ import exact
 import numpy as np
 import pytest
 
-from diffnaf import GeometryError, Grid, Scan, reconstruct
+from diffnaf import GeometryError, Grid, Scan, reconstruct, source_arrays
 from diffnaf.report.page import layer, viewer, write_page
 from diffnaf.simulation.scanning import add_noise
 
@@ -51,6 +51,32 @@ def test_a_wrong_geometry_or_motion_is_bad(images, cause, tmp_path):
     assert cause in verdict(tmp_path / "page.html")
 
 
+ARRAYS = source_arrays(
+    [0, 60, 120],
+    sources=(2, 3),
+    source_spacing=(24, 40),
+    source_to_axis=120,
+    source_to_detector=200,
+    pixel=2.8,
+    detector_shape=(34, 54),
+)
+
+
+@pytest.mark.parametrize(
+    "travel", [(3.5, 0, 0), (0, 0, 1.2), (0, 0, 0)], ids=["along a belt", "a little upward", "none"]
+)
+def test_motion_that_calibration_takes_up_is_a_finding(travel, tmp_path):
+    true = ARRAYS.shifted(np.outer(np.linspace(0.5, -0.5, 18), travel))
+    if not any(travel):
+        true = true.with_sources_moved(np.random.default_rng(0).normal(0, 0.3, (18, 3)))
+    scan = Scan(ARRAYS, add_noise(exact.line_integrals(true), 1e5, np.random.default_rng(0)), unknowns=["sources"])
+    notes = " ".join(reconstruct(scan, "tv", size=24, report=tmp_path / "page.html").record["notes"])
+    assert ("Good:" in verdict(tmp_path / "page.html")) == (not any(travel))
+    if any(travel):
+        said = float(re.search(r"moved steadily, by about ([\d.]+) mm", notes)[1])
+        assert said == pytest.approx(np.linalg.norm(travel), rel=0.35)
+
+
 def test_a_refused_scan_still_gets_its_report(tmp_path):
     with pytest.raises(GeometryError):
         reconstruct(
@@ -61,7 +87,7 @@ def test_a_refused_scan_still_gets_its_report(tmp_path):
 
 @pytest.mark.parametrize(
     ("angles", "method", "cause"),
-    [(TURN / 4, "sart", "from every ray"), (TURN, "fdk", "Prefer `method` tv"), (TURN[:12:3], "tv", "too few views")],
+    [(TURN / 4, "sart", "from every ray"), (TURN, "fdk", "Prefer tv"), (TURN[:12:3], "tv", "too few views")],
 )
 def test_weak_evidence_is_doubtful(angles, method, cause, tmp_path):
     reconstruct(exact.scan(exact.turntable(angles)), method, report=tmp_path / "page.html")

@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import conv3d
 
-from diffnaf import Geometry, Grid, Scan, reconstruct
+from diffnaf import Geometry, Grid, InputError, Projector, Scan, reconstruct
 from diffnaf.diffusion import winograd
 from diffnaf.diffusion.volume_network import VolumeArchitecture, VolumeNetwork
 from diffnaf.diffusion.weights import load_weights, save_weights
 from diffnaf.inverse.data_term import DataTerm
+from diffnaf.inverse.level import Level
 from diffnaf.inverse.noise import pixel_noise
 from diffnaf.inverse.tv_fit import TvFit
 from diffnaf.methods.plus import prediction
@@ -25,8 +26,15 @@ TRUTH = exact.values(exact.GRID)
 METAL = [*exact.ELLIPSOIDS, (0.4, (-5, 6, 2), (2, 2, 5), (0.3, 0, 0))]
 
 
+def term(scan, grid):
+    return DataTerm(Projector(scan.geometry, grid), scan, CPU)
+
+
 def decibels_over_tv(scan, truth, **options):
-    plain, refined = (reconstruct(scan, name, grid=exact.GRID, **options).values for name in ("tv", None))
+    plain, refined = (
+        reconstruct(scan, "tv", grid=exact.GRID).values,
+        reconstruct(scan, grid=exact.GRID, **options).values,
+    )
     return 20 * np.log10(exact.relative_error(plain, truth) / exact.relative_error(refined, truth))
 
 
@@ -88,19 +96,15 @@ def test_exact_views_of_sharp_edges_are_no_worse_than_tv(sparse_scan):
     assert decibels_over_tv(sparse_scan, TRUTH) > 0
 
 
-def test_weights_from_before_the_last_clue_still_refine(sparse_scan, tmp_path):
-    state = load_weights(SHIPPED_WEIGHTS, VolumeNetwork)[0].state_dict()
-    state["trunk.entry.weight"] = state["trunk.entry.weight"][:, [*range(48), *range(-5, 0)]]
-    network = VolumeNetwork(VolumeArchitecture(channels=6))
-    network.load_state_dict(state)
-    save_weights(network, {}, tmp_path / "six.safetensors")
-    noisy = Scan(sparse_scan.geometry, add_noise(sparse_scan.line_integrals, 1e4, np.random.default_rng(0)))
-    assert decibels_over_tv(noisy, TRUTH, weights=tmp_path / "six.safetensors") > 0.1
+def test_a_refiner_of_other_input_channels_is_refused(sparse_scan, tmp_path):
+    save_weights(VolumeNetwork(VolumeArchitecture((8, 8), channels=6)), {}, tmp_path / "six.safetensors")
+    with pytest.raises(InputError, match="7 input channels"):
+        reconstruct(sparse_scan, size=8, weights=tmp_path / "six.safetensors")
 
 
 def test_consistency_solves_its_normal_equations():
     grid = Grid((4, 3, 2), 10.0)
-    data, random = DataTerm(exact.scan(exact.full_turn(3)), grid, CPU), torch.Generator().manual_seed(0)
+    data, random = term(exact.scan(exact.full_turn(3)), grid), torch.Generator().manual_seed(0)
     variance, estimate = torch.rand(2, *grid.shape, generator=random) + 0.1
     change = correction(data, data.gradient(estimate), variance, 0.05, 40)
     assert exact.relative_error(data.gradient(estimate + change), -0.05 * change / variance) < 1e-3
@@ -115,7 +119,7 @@ def test_noise_is_told_from_the_images(deviation, sparse_scan):
 
 @pytest.mark.parametrize(("overshoot", "multiple"), [(1, 1), (4, 0.25), (-1, -1), (0, 0)])
 def test_withheld_views_confirm_only_what_is_true(overshoot, multiple, sparse_scan):
-    judge, truth = DataTerm(sparse_scan[:2], exact.GRID, CPU), torch.from_numpy(TRUTH)
+    judge, truth = term(sparse_scan[:2], exact.GRID), torch.from_numpy(TRUTH)
     assert best_multiple(judge, truth / 2, overshoot * truth / 2) == pytest.approx(multiple, abs=0.03)
 
 
@@ -123,8 +127,8 @@ def test_withheld_views_confirm_only_what_is_true(overshoot, multiple, sparse_sc
 def test_views_with_flaws_beyond_their_noise_are_trusted_less(rings, trusted, sparse_scan):
     random = np.random.default_rng(0)
     noisy = add_noise(sparse_scan.line_integrals, 1e4, random) + random.normal(0, rings, sparse_scan.geometry.shape[2])
-    fit = TvFit(Scan(sparse_scan.geometry, noisy), exact.GRID, Settings())
-    assert (trust_in_views(fit.data, fit.volume(fit.weight), fit.noise) == 1) == trusted
+    level = Level(Scan(sparse_scan.geometry, noisy), exact.GRID, CPU)
+    assert (trust_in_views(level.data, TvFit(level, Settings()).volume(), level.noise) == 1) == trusted
 
 
 def test_the_default_is_ahead_of_tv(sparse_scan):
@@ -138,13 +142,28 @@ def test_the_default_is_ahead_of_tv(sparse_scan):
         (exact.full_turn(70, pixel=2.2, detector_shape=(36, 46)), 1e6, exact.ELLIPSOIDS),
         (exact.full_turn(15), 50, exact.ELLIPSOIDS),
         (exact.full_turn(15), 1e5, METAL),
-        (exact.circle(np.arange(15) * 4), 1e5, exact.ELLIPSOIDS),
     ],
-    ids=["dense", "heavy noise", "metal", "60 degrees"],
+    ids=["dense", "heavy noise", "metal"],
 )
 def test_the_default_is_no_worse_than_tv_on_unusual_scans(geometry, photons, parts):
     noisy = add_noise(exact.line_integrals(geometry, parts), photons, np.random.default_rng(0))
     assert decibels_over_tv(Scan(geometry, noisy), exact.values(exact.GRID, parts)) > -0.2
+
+
+def test_on_60_degrees_the_refiner_is_left_out_and_tv_still_beats_least_squares():
+    geometry = exact.circle(np.arange(15) * 4)
+    scan = Scan(geometry, add_noise(exact.line_integrals(geometry), 1e5, np.random.default_rng(0)))
+    default, sart = (reconstruct(scan, name, grid=exact.GRID) for name in (None, "sart"))
+    assert default.record["kept_share"] == 0
+    assert exact.relative_error(default.values, TRUTH) < 0.89 * exact.relative_error(sart.values, TRUTH)  # 1 dB
+
+
+def test_on_a_limited_arc_the_refiner_runs_and_does_no_harm():
+    geometry = exact.circle(np.arange(15) * 7)
+    scan = Scan(geometry, add_noise(exact.line_integrals(geometry), 1e5, np.random.default_rng(0)))
+    plain, refined = (reconstruct(scan, name, grid=exact.GRID) for name in ("tv", None))
+    assert refined.record["kept_share"] > 0.1
+    assert exact.relative_error(refined.values, TRUTH) < exact.relative_error(plain.values, TRUTH)
 
 
 def test_the_scanners_axis_may_be_any_of_the_grids(sparse_scan):

@@ -1,4 +1,5 @@
-from .calibration.steps import calibrate as calibrate
+from .api import reconstruct as reconstruct
+from .api import reconstruct_files as reconstruct_files
 from .core.errors import GeometryError as GeometryError
 from .core.errors import InputError as InputError
 from .core.evaluation import evaluate as evaluate
@@ -15,13 +16,15 @@ from .io.volumes import save_volume as save_volume
 from .methods.catalogue import add_field as add_field
 from .methods.catalogue import add_method as add_method
 from .methods.fields.field import Field as Field
-from .pipeline.inspection import inspect as inspect
-from .pipeline.reconstruction import reconstruct as reconstruct
+from .pipeline.reconstruction import calibrate as calibrate
 from .preparation.steps import prepare_scan as prepare_scan
 from .projector import Projector as Projector
+from .report.inspection import inspect as inspect
 from .runtime.progress import Observer as Observer
 from .runtime.settings import Variant as Variant
+from .simulation.phantoms import phantom as phantom
 from .simulation.scanning import as_attenuation as as_attenuation
 from .simulation.scanning import simulate as simulate
+from .study.demo import demo as demo
 from .study.run import run_study as run_study
 from .training.run import train as train

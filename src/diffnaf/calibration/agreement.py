@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from diffnaf.calibration.moves import reversed_rotation, view_move
-from diffnaf.calibration.rough_fit import RoughFit, some_views
+from diffnaf.calibration.rough_fit import RoughFit
 from diffnaf.calibration.search import search
 from diffnaf.core.geometry import fit_orbit
-from diffnaf.core.scan import Scan
+from diffnaf.inverse.problem import Problem
 from diffnaf.runtime.progress import steps
 from diffnaf.runtime.settings import Settings
 
@@ -27,12 +27,12 @@ class Agreement:
     reversed_cost: float | None
 
 
-def measure_agreement(scan: Scan, settings: Settings) -> Agreement:
-    scan = scan[some_views(len(scan))]
-    stated, move, amounts = scan.geometry, view_move(scan.geometry), np.zeros((len(scan), 3))
+def measure_agreement(problem: Problem, settings: Settings) -> Agreement:
+    stated = problem.scan.geometry[problem.sampled]
+    move, amounts = view_move(stated), np.zeros((len(stated), 3))
     for size, rounds in _ROUNDS.items():
-        fit = RoughFit(scan, size, settings.device)
-        if not fit.unit:
+        fit = RoughFit(problem.coarse(size))
+        if not fit.level.unit:
             return Agreement(0, 1, None)
         amounts = search(fit, stated, move, amounts, steps(settings.progress, "Checking that the views agree", rounds))
     return Agreement(

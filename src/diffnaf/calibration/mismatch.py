@@ -2,12 +2,11 @@
 
 import torch
 
-from diffnaf.calibration.rough_fit import RoughFit, some_views
 from diffnaf.core.errors import GeometryError
 from diffnaf.core.resolution import blur_to_grid
-from diffnaf.core.scan import Scan
 from diffnaf.inverse.data_term import DataTerm
 from diffnaf.inverse.noise import pixel_noise, white_noise
+from diffnaf.inverse.problem import Problem
 
 # Measured scans with no flat field, and with metal, leave up to 0.08. Shuffled views leave 0.12 to 0.8.
 SUSPECT, HOPELESS = 0.1, 0.15
@@ -22,21 +21,21 @@ CAUSES = (
 )
 
 
-def unexplained_share(scan: Scan, device: torch.device) -> float:
+def unexplained_share(problem: Problem) -> float:
     """The RMS of what a fit leaves of the blurred views, beyond their noise, over the RMS of those views.
 
     Few views leave fine detail free to fit anything, but their coarse features must agree.
     """
-    scan = scan[some_views(len(scan))]
+    scan = problem.scan[problem.sampled]
     deviation = pixel_noise(scan[:: len(scan) // _VIEWS_FOR_NOISE + 1])
     for size, blur, iterations in _TRIALS:
-        fit = RoughFit(scan, size, device)
-        if not fit.unit:
+        level = problem.coarse(size)
+        if not level.unit:
             return 0.0
-        data = fit.data.measuring(blur_to_grid(fit.binned, fit.grid, blur).line_integrals / fit.unit)
-        after_binning = deviation * (fit.binned.weights.size / scan.weights.size) ** 0.5
-        noise = blur_to_grid(white_noise(fit.binned), fit.grid, blur).line_integrals
-        noise_alone = data.measuring(noise * (after_binning / fit.unit))
+        data = level.data.measuring(blur_to_grid(level.scan, level.grid, blur).line_integrals / level.unit)
+        after_binning = deviation * (level.scan.weights.size / scan.weights.size) ** 0.5
+        noise = blur_to_grid(white_noise(level.scan), level.grid, blur).line_integrals
+        noise_alone = data.measuring(noise * (after_binning / level.unit))
         volume = _least_squares(data, iterations)
         nothing = torch.zeros_like(volume)
         excess = max(data.value(volume) - _NOISE_ALLOWED * noise_alone.value(nothing), 0)
@@ -45,18 +44,17 @@ def unexplained_share(scan: Scan, device: torch.device) -> float:
     return share
 
 
-def check_geometry(scan: Scan, device: torch.device, force: bool) -> Scan:
-    """The scan, with a note if its geometry fits poorly."""
-    share = unexplained_share(scan, device)
+def judge_mismatch(share: float, force: bool) -> tuple[str, ...]:
+    """Refuse views with this share unexplained, or give a note if their geometry fits poorly."""
     finding = f"{100 * share:.0f} % of their coarse features are left unexplained. Likely causes: {CAUSES}."
     if share > HOPELESS and not force:
         raise GeometryError(f"The geometry cannot explain the views: {finding} To go on regardless, use `force`.")
-    return scan.noting(f"The geometry fits the views poorly: {finding}") if share > SUSPECT else scan
+    return (f"The geometry fits the views poorly: {finding}",) if share > SUSPECT else ()
 
 
 def _least_squares(data: DataTerm, iterations: int) -> torch.Tensor:
     """Over volumes of 0 or more, by FISTA. With no penalty, what it leaves is what no volume explains."""
-    volume = ahead = data.measured.new_zeros(data.projector.grid.shape)
+    volume = ahead = data.measured.new_zeros(data.model.grid.shape)
     for number in range(iterations):
         volume, before = (ahead - _STEP * data.gradient(ahead)).clamp_(min=0), volume
         ahead = before.lerp(volume, 1 + number / (number + 3))

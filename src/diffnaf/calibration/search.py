@@ -20,12 +20,12 @@ _DAMPING = 0.02
 
 def search(fit: RoughFit, nominal: Geometry, move: Move, amounts: Floats, rounds: Iterable[int]) -> Floats:
     """Better [group, parameter] amounts, from these."""
-    voxel, velocity = fit.grid.voxel[0], np.zeros_like(amounts)
+    voxel, velocity = fit.level.grid.voxel[0], np.zeros_like(amounts)
     for number in rounds:
         volume = fit.fit(move.apply(nominal, amounts[move.groups]), _ITERATIONS if number else _FIRST_ITERATIONS)
 
         def seen(change: Floats, at: Floats = amounts, volume: torch.Tensor = volume) -> torch.Tensor:
-            return fit.projector(move.apply(nominal, (at + change)[move.groups]))(volume)
+            return fit.level.projector(move.apply(nominal, (at + change)[move.groups]))(volume)
 
         probe = _PROBE_IN_VOXELS * voxel
         slopes = torch.stack([(seen(way) - seen(-way)) / (2 * probe) for way in probe * np.eye(move.parameters)])

@@ -1,18 +1,18 @@
 """Calibrate what a scan leaves open, from coarse grids to fine."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
 from diffnaf.calibration.moves import axis_move, mirrored_height, reversed_rotation, source_move
-from diffnaf.calibration.rough_fit import RoughFit, some_views
+from diffnaf.calibration.plausibility import doubts_on_sources
+from diffnaf.calibration.rough_fit import RoughFit
 from diffnaf.calibration.search import search
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.scan import Scan, Unknown
-from diffnaf.runtime.devices import choose_device
-from diffnaf.runtime.progress import Progress, silent, steps
+from diffnaf.inverse.problem import Problem
+from diffnaf.runtime.progress import steps
 from diffnaf.runtime.settings import Settings
 
 _FEWEST_VIEWS = 6
@@ -25,40 +25,35 @@ _CHOICES: dict[Unknown, tuple[Callable[[Geometry], Geometry], str]] = {
 }
 
 
-def calibrate(
-    scan: Scan,
-    unknowns: Iterable[Unknown] | None = None,
-    *,
-    device: str | torch.device | None = None,
-    progress: Progress = silent,
-) -> Scan:
-    """The scan with its geometry corrected, as `reconstruct` does first. Its notes say what changed.
+@dataclass(frozen=True)
+class Calibration:
+    """`problem` has no unknowns left, and a note on each. `doubts` are moves that no scanner's hardware would need."""
 
-    `unknowns` take the place of the scan's own: "sense", "offset", "roll", "height" or "sources".
-    """
-    scan = scan if unknowns is None else replace(scan, unknowns=frozenset(unknowns))
-    return calibrated(scan, Settings(choose_device(device), progress=progress))
+    problem: Problem
+    moved_sources: bool = False
+    doubts: tuple[str, ...] = ()
 
 
-def calibrated(scan: Scan, settings: Settings) -> Scan:
-    """The scan with no unknowns left, and a note on each. Its geometry changes only where the views clearly ask."""
-    unknowns, scan = scan.unknowns, scan.placed(scan.geometry) if scan.unknowns else scan
+def calibrated(problem: Problem, settings: Settings) -> Calibration:
+    """The geometry changes only where the views clearly ask."""
+    unknowns, scan = problem.scan.unknowns, problem.scan.placed(problem.scan.geometry)
     if not unknowns or not scan.line_integrals.any():
-        return scan
+        return Calibration(problem.with_scan(scan))
     if len(scan) < _FEWEST_VIEWS:
-        return scan.noting(f"Not calibrated: that needs {_FEWEST_VIEWS} views.")
+        return Calibration(problem.with_scan(scan.noting(f"Not calibrated: that needs {_FEWEST_VIEWS} views.")))
+    problem = problem.with_scan(scan)
     if unknowns - {"sources"}:
-        scan = _calibrate_axis(scan, unknowns, settings)
-    return _calibrate_sources(scan, settings) if "sources" in unknowns else scan
+        problem = problem.with_scan(_calibrate_axis(problem, unknowns, settings))
+    return _calibrate_sources(problem, settings) if "sources" in unknowns else Calibration(problem)
 
 
-def _calibrate_axis(scan: Scan, unknowns: frozenset[Unknown], settings: Settings) -> Scan:
-    views = some_views(len(scan))
-    some, whole, notes = scan[views], scan.geometry, dict[Unknown, str]()
+def _calibrate_axis(problem: Problem, unknowns: frozenset[Unknown], settings: Settings) -> Scan:
+    scan, views = problem.scan, problem.sampled
+    whole, notes = scan.geometry, dict[Unknown, str]()
     move, amounts = axis_move(whole, "offset" in unknowns, "roll" in unknowns), np.zeros((1, 2))
     sampled, undecided = replace(move, groups=move.groups[views]), [name for name in _CHOICES if name in unknowns]
     for size, rounds in _AXIS_ROUNDS.items():
-        fit = RoughFit(some.placed(move.apply(whole, amounts[move.groups])[views]), size, settings.device)
+        fit = RoughFit(problem.with_scan(scan.placed(move.apply(whole, amounts[move.groups]))).coarse(size))
         if unknowns & {"offset", "roll"}:
             amounts = search(fit, whole[views], sampled, amounts, steps(settings.progress, "Calibrating", rounds))
         if size == min(_AXIS_ROUNDS):
@@ -81,15 +76,18 @@ def _calibrate_axis(scan: Scan, unknowns: frozenset[Unknown], settings: Settings
     return scan.placed(whole).noting(*notes.values())
 
 
-def _calibrate_sources(scan: Scan, settings: Settings) -> Scan:
+def _calibrate_sources(problem: Problem, settings: Settings) -> Calibration:
+    scan = problem.scan
     nominal, move = scan.geometry, source_move(scan.geometry)
     amounts = np.zeros((move.groups.max() + 1, move.parameters))
     for size, rounds in _SOURCE_ROUNDS.items():
-        fit = RoughFit(scan, size, settings.device)
+        fit = RoughFit(problem.coarse(size, all_views=True))
         amounts = search(fit, nominal, move, amounts, steps(settings.progress, "Calibrating the sources", rounds))
         moved = move.apply(nominal, amounts[move.groups])
-        if fit.is_finest:
+        if fit.level.is_finest:
             break
     if fit.cost_ratio(moved, nominal) > _CLEARLY_BETTER:
-        return scan.noting("Calibration found no clearly better places for the sources, and left them.")
-    return scan.placed(moved).noting(move.describe(amounts))
+        note = "Calibration found no clearly better places for the sources, and left them."
+        return Calibration(problem.with_scan(scan.noting(note)))
+    doubts = tuple(doubts_on_sources(nominal, moved))
+    return Calibration(problem.with_scan(scan.placed(moved).noting(move.describe(amounts), *doubts)), True, doubts)

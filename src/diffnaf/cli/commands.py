@@ -15,7 +15,7 @@ from typer import Argument, Option
 
 import diffnaf
 from diffnaf.cli.terminal import listing, reporting, with_flags
-from diffnaf.core.errors import OUT_OF_MEMORY, InputError
+from diffnaf.core.errors import InputError, described
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -88,18 +88,13 @@ def reconstruct(
     seed: Seed = 0,
 ) -> None:
     """Reconstruct scans into volumes of attenuation in 1/mm. The same command resumes a run that was stopped."""
-    from diffnaf.pipeline.batches import Job, reconstruct_files
-    from diffnaf.runtime.ranks import joined
-
-    options: dict[str, Any] = {"method": method, "size": size, "voxel": voxel, "fast": fast, "iterations": iterations}
-    options |= {"rounds": rounds, "weights": weights, "device": device, "seed": seed}
-    options |= {"centre": centre, "extent": extent, "force": force, "beam_hardening": beam_hardening}
-    options |= {"seconds": seconds, "published": published}
+    options: dict[str, Any] = dict(locals())
     with suppress(TypeError, ValueError):
         options["beam_hardening"] = float(options["beam_hardening"])
-    unknowns: Any = None if calibrate is None else tuple({*calibrate.lower().replace(",", " ").split()} - {"none"})
-    with joined(), reporting() as progress:
-        reconstruct_files(scans, output, Job(options, views, values, unknowns, water, report), progress)
+    if calibrate is not None:
+        options["calibrate"] = {*calibrate.lower().replace(",", " ").split()} - {"none"}
+    with reporting() as progress:
+        diffnaf.reconstruct_files(**options, progress=progress)
 
 
 @app.command()
@@ -144,7 +139,7 @@ def simulate(
     check_new_folder(output)
     with reporting():
         if volume in PHANTOMS:
-            subject = PHANTOMS[volume](256, seed)
+            subject = diffnaf.phantom(volume, seed=seed)
         else:
             subject = diffnaf.as_attenuation(diffnaf.load_volume(volume, voxel))
         scan = diffnaf.simulate(
@@ -182,9 +177,7 @@ def train(
     seed: Seed = 0,
 ) -> None:
     """Train or fine-tune a refiner. The same command resumes a run that was stopped."""
-    from diffnaf.runtime.ranks import joined
-
-    with joined(), reporting() as progress:
+    with reporting() as progress:
         gain = diffnaf.train(
             volumes,
             output,
@@ -210,9 +203,7 @@ def study(
     device: Device = None,
 ) -> None:
     """Compare methods over subjects, view counts and seeds. The same command resumes a study that was stopped."""
-    from diffnaf.runtime.ranks import joined
-
-    with joined(), reporting() as progress:
+    with reporting() as progress:
         diffnaf.run_study(file, output, device=device, progress=progress)
     print(f"Wrote {output / 'table.md'}")
 
@@ -225,10 +216,7 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Score a volume against a reference: PSNR in dB, SSIM and RMS error."""
-    found, true = diffnaf.load_volume(volume), diffnaf.load_volume(reference)
-    scores = vars(diffnaf.evaluate(found.values, true.values, data_range))
-    if not found.grid.may_be(true.grid):
-        raise InputError(f"The volume has {found.grid} about {found.grid.centre}, unlike its reference. Give one grid.")
+    scores = vars(diffnaf.evaluate(diffnaf.load_volume(volume), diffnaf.load_volume(reference), data_range))
     finite = {name: None if score == math.inf else score for name, score in scores.items()}
     print(json.dumps(finite) if as_json else "\n".join(listing(scores)))
 
@@ -243,10 +231,8 @@ def demo(
     device: Device = None,
 ) -> None:
     """Compare diff-naf-plus with FDK and SART on a phantom."""
-    from diffnaf.study.demo import run_demo
-
     with reporting() as progress:
-        scores = run_demo(output, size, views, device, progress)
+        scores = diffnaf.demo(output, size=size, views=views, device=device, progress=progress)
     for method, psnr in scores.items():
         print(f"{method:14}{psnr:6.2f} dB PSNR")
     print(f"Wrote {output} and {output.with_suffix('.html')}")
@@ -258,7 +244,5 @@ def main() -> None:
     logging.getLogger().addHandler(logging.NullHandler())  # a format library's complaints would repeat our error
     try:
         app(prog_name="diffnaf")
-    except InputError as error:
-        sys.exit(with_flags(f"Error: {error}"))
-    except MemoryError:
-        sys.exit(with_flags(f"Error: {OUT_OF_MEMORY}"))
+    except (InputError, MemoryError) as error:
+        sys.exit(with_flags(f"Error: {described(error)}"))

@@ -9,4 +9,8 @@ class GeometryError(InputError):
     """A scan's geometry cannot explain its views."""
 
 
-OUT_OF_MEMORY = "The machine ran out of memory. Use a smaller `size` or fewer `views`."
+def described(error: Exception) -> str:
+    """In one line. NumPy's own `MemoryError` is a subclass, and says nothing of what to do."""
+    if isinstance(error, MemoryError) and not (type(error) is MemoryError and error.args):
+        return "The machine ran out of memory. Use a smaller `size` or fewer `views`."
+    return str(error) or type(error).__name__

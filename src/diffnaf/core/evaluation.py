@@ -8,6 +8,7 @@ from skimage.metrics import structural_similarity
 
 from diffnaf.core.arrays import as_array
 from diffnaf.core.errors import InputError
+from diffnaf.core.volume import Volume
 
 _WINDOW = 7
 
@@ -22,9 +23,12 @@ class Scores:
     data_range: float
 
 
-def evaluate(values: ArrayLike, reference: ArrayLike, data_range: float | None = None) -> Scores:
+def evaluate(values: ArrayLike | Volume, reference: ArrayLike | Volume, data_range: float | None = None) -> Scores:
     """PSNR in dB, SSIM and RMS error. `data_range` defaults to the reference's largest value less its smallest."""
-    values, reference = as_array(values, np.float32), as_array(reference, np.float32)
+    if isinstance(values, Volume) and isinstance(reference, Volume) and not values.grid.may_be(reference.grid):
+        grid = values.grid
+        raise InputError(f"The volume has {grid} about {grid.centre}, unlike its reference. Give one grid.")
+    values, reference = (as_array(v.values if isinstance(v, Volume) else v, np.float32) for v in (values, reference))
     if values.shape != reference.shape:
         raise InputError(f"The volume has shape {values.shape} and the reference {reference.shape}. Give one grid.")
     data_range = float(np.ptp(reference)) if data_range is None else data_range

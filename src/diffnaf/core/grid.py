@@ -76,6 +76,10 @@ class Grid:
         """About the same box, in cubic voxels, `size` of them along its longest side."""
         return self.with_voxel(self.extent.max() / size)
 
+    def capped(self, count: float) -> Self:
+        """About the same box, in cubic voxels that are no finer than these, and no more than about `count`."""
+        return self.with_voxel(self.voxel[0] * max(self.count / count, 1) ** (1 / 3))
+
     def with_shape(self, shape: ArrayLike) -> Self:
         """Exactly the same box, cut into other voxels."""
         return type(self)(shape, self.extent / np.asarray(shape), self.centre)

@@ -25,6 +25,7 @@ class Scan:
 
     A weight of 0 masks a pixel; pixels that are not finite are masked. `grid` is the one that the scan's file
     declares, if any. `unknowns` are left to calibration, and `notes` say what was assumed and corrected.
+    `view_numbers` count from 0 among all the images of the scan that these views were taken from.
     """
 
     geometry: Geometry
@@ -33,6 +34,7 @@ class Scan:
     grid: Grid | None
     unknowns: frozenset[Unknown]
     notes: tuple[str, ...]
+    view_numbers: NDArray[np.intp]
 
     def __init__(
         self,
@@ -42,6 +44,7 @@ class Scan:
         grid: Grid | None = None,
         unknowns: Iterable[Unknown] = (),
         notes: Iterable[str] = (),
+        view_numbers: ArrayLike | None = None,
     ) -> None:
         values, trust = as_array(line_integrals, np.float32), as_array(weights, np.float32)
         if values.shape != geometry.shape:
@@ -50,6 +53,7 @@ class Scan:
             raise InputError("Pixel weights must be finite, and 0 or more.")
         if strange := (unknowns := frozenset(unknowns)) - set(get_args(Unknown)):
             raise InputError(f"Cannot calibrate '{min(strange)}'. Name some of {', '.join(get_args(Unknown))}.")
+        numbers = np.arange(len(geometry)) if view_numbers is None else np.asarray(view_numbers, np.intp)
         valid = np.isfinite(values) & (trust > 0)
         fields = {
             "geometry": geometry,
@@ -58,6 +62,8 @@ class Scan:
             "grid": grid,
             "unknowns": unknowns,
             "notes": tuple(notes),
+            # `dataclasses.replace` passes the old ones on, also with other views.
+            "view_numbers": numbers if numbers.shape == (len(geometry),) else np.arange(len(geometry)),
         }
         vars(self).update(fields)
 
@@ -66,7 +72,7 @@ class Scan:
 
     def __getitem__(self, views: Views) -> Self:
         images = {name: np.ascontiguousarray(getattr(self, name)[views]) for name in ("line_integrals", "weights")}
-        return self._with(geometry=self.geometry[views], **images)
+        return self._with(geometry=self.geometry[views], view_numbers=self.view_numbers[views], **images)
 
     def noting(self, *notes: str) -> Self:
         return self._with(notes=(*self.notes, *notes))

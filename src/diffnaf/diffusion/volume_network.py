@@ -15,7 +15,7 @@ _VOXELS_PER_SLAB = 2**17  # to stay in the cache
 
 @dataclass(frozen=True)
 class VolumeArchitecture:
-    """It reads the first `channels`; the first `gated` may pass into the residual. `conditions` are plain numbers."""
+    """The first `gated` of the `channels` may pass into the residual. `conditions` are plain numbers."""
 
     widths: tuple[int, ...] = (48, 96, 96)
     channels: int = 7
@@ -42,7 +42,7 @@ class VolumeNetwork(nn.Module):
 
     def forward(self, channels: Tensor, conditions: Tensor) -> tuple[Tensor, Tensor]:
         """From [batch, channel, x, y, z] and [batch, condition], the residual and the log of its error's deviation."""
-        shape, channels = channels.shape[2:], padded_to(channels[:, : self.architecture.channels], self.stride)
+        shape, channels = channels.shape[2:], padded_to(channels, self.stride)
         batch, _, x, y, z = channels.shape
         whole = torch.is_grad_enabled() or channels.device.type != "cpu"
         thickness = x if whole else max(_VOXELS_PER_SLAB // (_PATCH * batch * y * z), 1)

@@ -28,7 +28,7 @@ def load_weights[Net: (DualBranch, VolumeNetwork)](path: Path, kind: type[Net]) 
     """The network, on the CPU, and the record that was saved with it."""
     tensors, record = load_tensors("weights", path)
     with reading(path, "Give weights made by diffnaf train."):
-        name, stated = record.get("refiner", "views"), record["architecture"]  # version 1 had only the one
+        name, stated = record["refiner"], record["architecture"]
         if name != _name(kind):
             raise InputError(
                 f"{path} holds a '{name}' refiner, where a '{_name(kind)}' one is needed. "

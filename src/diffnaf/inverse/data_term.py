@@ -1,7 +1,7 @@
 """How far a volume is from explaining a scan, measured so that descent converges quickly."""
 
 from copy import copy
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 import torch
@@ -9,11 +9,10 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from diffnaf.core.errors import InputError
-from diffnaf.core.geometry import Views
+from diffnaf.core.geometry import Geometry, Views
 from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import pixels_per_voxel
 from diffnaf.core.scan import Images, Scan
-from diffnaf.projector import Projector
 
 _POWER_STEPS = 8
 _ROUGH_STEPS = 5
@@ -32,17 +31,31 @@ def padded_length(columns: int) -> int:
     return 2 * next_fast_len(columns, real=True)
 
 
+class ForwardModel(Protocol):
+    """A linear map from volumes on a grid to views. A `Projector` is the plainest."""
+
+    geometry: Geometry
+    grid: Grid
+
+    def __call__(self, volume: Tensor) -> Tensor:
+        """A new tensor, which the caller may change."""
+
+    def adjoint(self, views: Tensor) -> Tensor: ...
+
+    def __getitem__(self, views: Views) -> Self: ...
+
+
 class DataTerm:
-    """Half of r' P r, for the residual r = A x - b.
+    """Half of r' P r, for the residual r = A x - b of a forward model A.
 
     Views overlap at low frequencies, which then dominate a plain sum of squares and stall descent. P applies the
     pixel weights and a ramp f / sqrt(f² + corner²) along the rows, which levels off where views stop overlapping.
     It is scaled so that A' P A has norm 1: a gradient is then a volume, in 1/mm, whatever the geometry.
     """
 
-    def __init__(self, scan: Scan, grid: Grid, device: torch.device, norm: float | None = None) -> None:
+    def __init__(self, model: ForwardModel, scan: Scan, device: torch.device, norm: float | None = None) -> None:
         """`norm` is that of an earlier data term on the same rays, and saves finding it again."""
-        self.projector = Projector(scan.geometry, grid)
+        self.model, grid = model, model.grid
         self.measured = torch.from_numpy(scan.line_integrals).to(device)
         self._root_weights = torch.from_numpy(scan.weights).to(device).sqrt()
         columns = scan.geometry.detector_shape[1]
@@ -59,7 +72,7 @@ class DataTerm:
     def __getitem__(self, views: Views) -> Self:
         """The part that some of the views make up. Its norm is 1 or less."""
         return self._with(
-            projector=self.projector[views], measured=self.measured[views], _root_weights=self._root_weights[views]
+            model=self.model[views], measured=self.measured[views], _root_weights=self._root_weights[views]
         )
 
     def in_units_of(self, unit: float) -> Self:
@@ -70,9 +83,9 @@ class DataTerm:
         """The same term for other values on the same rays."""
         return self._with(measured=torch.from_numpy(line_integrals).to(self.measured))
 
-    def through(self, projector: Projector) -> Self:
-        """The same term with its rays moved, by too little to change its norm."""
-        return self._with(projector=projector)
+    def through(self, model: ForwardModel) -> Self:
+        """The same term with another model, which is too close to this one to change its norm."""
+        return self._with(model=model)
 
     def with_full_ramp(self) -> Self:
         """A term, of any norm, that counts each frequency as the volume's own squared error does."""
@@ -80,7 +93,7 @@ class DataTerm:
 
     def sharpened(self) -> Self:
         """A term that makes up for part of the projector's blur, so that a few steps restore fine detail too."""
-        rows, columns = (_BOOST * pixels_per_voxel(self.projector.geometry, self.projector.grid) ** 2).tolist()
+        rows, columns = (_BOOST * pixels_per_voxel(self.model.geometry, self.model.grid) ** 2).tolist()
         phases = torch.linspace(0, torch.pi, len(self._response), device=self._response.device)
         return self._with(_column_boost=rows, _response=self._response * (1 + 2 * columns * (1 - phases.cos())))
 
@@ -99,7 +112,7 @@ class DataTerm:
         return weighed
 
     def residual(self, volume: Tensor) -> Tensor:
-        return self.projector(volume).sub_(self.measured)
+        return self.model(volume).sub_(self.measured)
 
     def value(self, volume: Tensor) -> float:
         residual = self.residual(volume)
@@ -107,13 +120,13 @@ class DataTerm:
 
     def gradient(self, volume: Tensor, views: slice = slice(None)) -> Tensor:
         """The gradient at a volume, or its estimate from some of the views."""
-        projector = self.projector[views]
-        weighed = self.weigh(projector(volume).sub_(self.measured[views]), views)
-        return projector.adjoint(weighed.mul_(len(self) / len(weighed)))
+        model = self.model[views]
+        weighed = self.weigh(model(volume).sub_(self.measured[views]), views)
+        return model.adjoint(weighed.mul_(len(self) / len(weighed)))
 
     def typical_attenuation(self) -> float:
         """The attenuation that most of the object's mass has, from a rough fit. It is the solvers' unit."""
-        volume = self.measured.new_zeros(self.projector.grid.shape)
+        volume = self.measured.new_zeros(self.model.grid.shape)
         for _ in range(_ROUGH_STEPS):
             volume = (volume - self.gradient(volume)).clamp_(min=0)
         mass = float(volume.sum())
@@ -125,10 +138,10 @@ class DataTerm:
         return changed
 
     def _norm(self) -> float:
-        noise = torch.randn(self.projector.grid.shape, generator=torch.Generator().manual_seed(0))
+        noise = torch.randn(self.model.grid.shape, generator=torch.Generator().manual_seed(0))
         volume, norm = noise.to(self.measured.device), 1.0
         for _ in range(_POWER_STEPS):
-            volume = self.projector.adjoint(self.weigh(self.projector(volume / volume.norm())))
+            volume = self.model.adjoint(self.weigh(self.model(volume / volume.norm())))
             norm = float(volume.double().norm())
             if not norm > 0:
                 raise InputError("No usable ray crosses the volume. Check the scan's geometry and its unit of length.")

@@ -37,6 +37,6 @@ def matched_noise(scan: Scan, grid: Grid) -> Images:
 
 def noise_in_gradient(scan: Scan, data: DataTerm) -> float:
     """The deviation, in 1/mm, that a scan's noise gives the gradient of the data term made from it."""
-    matched = matched_noise(scan, data.projector.grid)
-    gradient = data.projector.adjoint(data.weigh(torch.from_numpy(matched).to(data.measured.device)))
+    matched = matched_noise(scan, data.model.grid)
+    gradient = data.model.adjoint(data.weigh(torch.from_numpy(matched).to(data.measured.device)))
     return pixel_noise(scan) * float(gradient.std())

@@ -1,45 +1,91 @@
-"""What a method works on, which may be more than the grid that was asked for."""
+"""What calibration, the geometry check, a method and the report all work on."""
 
 import logging
-from dataclasses import dataclass
+from copy import copy
+from functools import cached_property
+from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
-from diffnaf.core.field_of_view import check_placement
 from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import bin_to_grid, upright
-from diffnaf.core.scan import Scan
+from diffnaf.core.scan import Scan, evenly_spread
+from diffnaf.inverse.level import CoarseLevel, Level
 from diffnaf.inverse.surroundings import without_surroundings, working_grid
-from diffnaf.methods.catalogue import Method
 from diffnaf.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 
+_MOST_SAMPLED_VIEWS = 48
 
-@dataclass(frozen=True)
-class WorkingSpace:
-    """`scan` shows only what lies in `grid`, which is `wanted` with a margin."""
 
-    scan: Scan
-    grid: Grid
-    wanted: Grid
+class Problem:
+    """A scan, and the grid that is `wanted` of it. Its levels are built when first needed, and then kept."""
+
+    def __init__(self, scan: Scan, wanted: Grid, settings: Settings) -> None:
+        self.scan, self.wanted, self._settings = scan, wanted, settings
+        self._coarse: dict[tuple[int, int], CoarseLevel] = {}
+
+    @cached_property
+    def views(self) -> Scan:
+        """With rows along the source's travel, and binned where pixels are much finer than the voxels."""
+        return bin_to_grid(upright(self.scan), self.wanted)
+
+    @property
+    def working_grid(self) -> Grid:
+        """A fit has to model all that the views show, so this is the wanted grid with a margin."""
+        return self._reach[0]
+
+    @cached_property
+    def fine(self) -> Level:
+        """On the working grid."""
+        (grid, holds_all), views = self._reach, self.views
+        if grid != self.wanted:
+            log.info("The object reaches beyond the volume, so the fit works on %s.", grid)
+        if not holds_all:
+            log.info("What lies further out is fitted coarsely, and taken out of the views.")
+            views = without_surroundings(views, grid, self._settings)
+        return Level(views, grid, self._settings.device)
+
+    @property
+    def sampled(self) -> NDArray[np.intp]:
+        """The numbers of enough views to judge a geometry by."""
+        return evenly_spread(len(self.scan), min(len(self.scan), _MOST_SAMPLED_VIEWS))
+
+    def coarse(self, size: int, all_views: bool = False) -> CoarseLevel:
+        """Of the sampled views, or of all."""
+        views = np.arange(len(self.scan)) if all_views else self.sampled
+        if (size, len(views)) not in self._coarse:
+            self._coarse[size, len(views)] = CoarseLevel(self.scan[views], size, self._settings.device)
+        return self._coarse[size, len(views)]
+
+    def with_scan(self, scan: Scan) -> Self:
+        """For a corrected scan. One that differs only in its notes and unknowns keeps what has been built."""
+        if any(
+            getattr(scan, part) is not getattr(self.scan, part) for part in ("geometry", "line_integrals", "weights")
+        ):
+            return type(self)(scan, self.wanted, self._settings)
+        noted = copy(self)
+        noted.scan = scan
+        return noted
+
+    def without_withheld_views(self) -> Self:
+        """On the same working grid, and with the same surroundings."""
+        fine = self.fine
+        fewer = type(self)(self.scan[fine.kept], self.wanted, self._settings)
+        fewer.fine, fewer._reach = Level(fine.scan[fine.kept], fine.grid, fine.device), self._reach
+        return fewer
 
     def crop(self, values: Tensor) -> Tensor:
-        margin = np.subtract(self.grid.shape, self.wanted.shape) // 2
+        """From the working grid to the wanted one."""
+        margin = np.subtract(values.shape, self.wanted.shape) // 2
         return values.detach()[tuple(map(slice, margin, margin + self.wanted.shape))]
 
     def cropped_array(self, values: Tensor) -> np.ndarray:
         return self.crop(values).contiguous().cpu().numpy()
 
-
-def working_space(scan: Scan, wanted: Grid, method: Method, settings: Settings) -> WorkingSpace:
-    check_placement(scan.geometry, wanted)
-    scan = bin_to_grid(upright(scan), wanted)
-    grid, holds_all = working_grid(scan, wanted) if method.fits else (wanted, True)
-    method.require_room(scan.geometry, wanted, grid, settings.device)
-    if grid != wanted:
-        log.info("The object reaches beyond the volume, so the fit works on %s.", grid)
-    if not holds_all:
-        log.info("What lies further out is fitted coarsely, and taken out of the views.")
-    return WorkingSpace(scan if holds_all else without_surroundings(scan, grid, settings), grid, wanted)
+    @cached_property
+    def _reach(self) -> tuple[Grid, bool]:
+        return working_grid(self.views, self.wanted)

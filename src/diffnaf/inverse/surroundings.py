@@ -11,7 +11,8 @@ from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import bin_to_grid
 from diffnaf.core.scan import Scan
-from diffnaf.inverse.truncation import extrapolated, is_truncated, object_box
+from diffnaf.inverse.level import Level
+from diffnaf.inverse.truncation import extrapolated, is_truncated, object_box, widened
 from diffnaf.inverse.tv_fit import TvFit
 from diffnaf.projector import Projector
 from diffnaf.runtime.progress import Progress, quiet
@@ -41,14 +42,13 @@ def without_surroundings(scan: Scan, grid: Grid, settings: Settings) -> Scan:
     """The views of what lies in the grid alone, by a coarse fit to the whole object."""
     box = choose_grid(scan.geometry)
     coarse = bin_to_grid(scan, box)
-    whole = object_box(coarse, box)
-    whole = whole.with_voxel(whole.voxel[0] * max(whole.count / _AFFORDABLE_VOXELS, 1) ** (1 / 3))
+    whole = object_box(coarse, box).capped(_AFFORDABLE_VOXELS)
     coarse = bin_to_grid(coarse, whole)
     truncated = is_truncated(coarse)
     quick = Settings(settings.device, _ITERATIONS, fast=True, progress=partial(_renamed, settings.progress))
     with quiet():
-        fit = TvFit(extrapolated(coarse) if truncated else coarse, whole, quick)
-    values = fit.unit * fit.volume(max(fit.weight, _WEAKEST_WEIGHT))
+        fit = TvFit(Level(extrapolated(coarse) if truncated else coarse, whole, settings.device), quick)
+    values = fit.level.unit * fit.volume(max(fit.weight, _WEAKEST_WEIGHT))
     return without_outside(_completed(scan, values, whole, grid) if truncated else scan, values, whole, grid)
 
 
@@ -64,11 +64,8 @@ def _completed(scan: Scan, values: torch.Tensor, whole: Grid, grid: Grid) -> Sca
     rows, columns = scan.geometry.detector_shape
     reach = np.abs(scan.geometry.locate(grid.corners())[1] - (columns - 1) / 2).max()
     more = int(np.clip(reach - columns / 2 + 1, 0, columns))
-    wide, margins = Geometry(scan.geometry.vectors, (rows, columns + 2 * more)), ((0, 0), (0, 0), (more, more))
-    guessed = Projector(wide, whole)(values).cpu().numpy()
-    guessed[..., more : more + columns] = scan.line_integrals
-    weights = np.pad(scan.weights, margins, constant_values=_COMPLETING_WEIGHT * scan.weights.max())
-    return replace(scan, geometry=wide, line_integrals=guessed, weights=weights)
+    guessed = Projector(Geometry(scan.geometry.vectors, (rows, columns + 2 * more)), whole)(values).cpu().numpy()
+    return widened(scan, guessed[..., :more], guessed[..., more + columns :], _COMPLETING_WEIGHT)
 
 
 def without_outside(scan: Scan, values: torch.Tensor, whole: Grid, grid: Grid) -> Scan:

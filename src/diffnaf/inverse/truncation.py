@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import distance_transform_edt
 
 from diffnaf.core.arrays import ATTENUATING, every_nth, in_shadow
@@ -27,19 +27,25 @@ def is_truncated(scan: Scan, depth: float = ATTENUATING) -> bool:
     return edges.mean() > _TRUNCATED and (edges & _outer_edges(scan.geometry)[:, None]).mean() > _TRUNCATED
 
 
-def extrapolated(scan: Scan) -> Scan:
-    """Three times as wide, with each row that is truncated extrapolated, as the shadow of an ellipse would be.
+def extrapolated(scan: Scan, depth: float = ATTENUATING) -> Scan:
+    """Three times as wide, with each truncated row extrapolated as the shadow of an ellipse.
 
     The views leave the attenuation's level open, and this guess settles it. Beyond an inner edge, rays are masked.
     """
-    images, outer = filled(scan), _outer_edges(scan.geometry)
-    shadow, (rows, columns) = in_shadow(images), scan.geometry.detector_shape
+    images = filled(scan)
+    shadow = in_shadow(images, depth)
     left, right = _continued(images[..., ::-1], shadow[..., ::-1])[..., ::-1], _continued(images, shadow)
-    guessed = np.float32(_GUESSED_WEIGHT * scan.weights.max()) * outer
-    before, after = (np.broadcast_to(guessed[:, side, None, None], images.shape) for side in (0, 1))
+    return widened(scan, left, right, _GUESSED_WEIGHT * _outer_edges(scan.geometry))
+
+
+def widened(scan: Scan, left: Images, right: Images, trust: ArrayLike) -> Scan:
+    """With as many guessed columns on each side. `trust` is relative to the best ray's: one, or [view, side]."""
+    (rows, columns), trust = scan.geometry.detector_shape, np.broadcast_to(trust, (len(scan), 2))
+    weights = (trust * scan.weights.max()).astype(np.float32)
+    before, after = (np.broadcast_to(weights[:, side, None, None], left.shape) for side in (0, 1))
     return replace(
         scan,
-        geometry=Geometry(scan.geometry.vectors, (rows, 3 * columns)),
+        geometry=Geometry(scan.geometry.vectors, (rows, columns + 2 * left.shape[2])),
         line_integrals=np.concatenate([left, scan.line_integrals, right], 2),
         weights=np.concatenate([before, scan.weights, after], 2),
     )

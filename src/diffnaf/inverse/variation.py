@@ -67,7 +67,7 @@ def descend(
 
     `data` and `weight` are in units of the object's typical attenuation. `start` is left as it is.
     """
-    grid, zeros = data.projector.grid, data.measured.new_zeros
+    grid, zeros = data.model.grid, data.measured.new_zeros
     if start is None:
         volume, misfit, dual = zeros(grid.shape), zeros(data.measured.shape), zeros(3, *grid.shape)
     else:
@@ -82,5 +82,5 @@ def descend(
         misfit.lerp_(data.weigh(data.residual(ahead)), _RELAXATION * dual_step / (1 + dual_step))
         dual.lerp_(project_onto_ball(add_differences(dual.clone(), ahead, grid, dual_step / 12), weight), _RELAXATION)
         volume.lerp_(result, _RELAXATION)
-        result = add_adjoint(data.projector.adjoint(misfit), dual, grid).mul_(-step).add_(volume).clamp_(min=0)
+        result = add_adjoint(data.model.adjoint(misfit), dual, grid).mul_(-step).add_(volume).clamp_(min=0)
     return Iterate(result, misfit, dual)

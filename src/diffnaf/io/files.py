@@ -1,24 +1,71 @@
-"""What all readers and writers share: errors that name the file, numbered files, and atomic writing."""
+"""What all readers and writers share: errors that name the file, and atomic writes that never replace an input."""
 
 import hashlib
 import os
+import platform
+import re
+import shutil
+import stat
 import tempfile
+import time
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from math import prod
 from pathlib import Path
 
+import psutil
 from natsort import natsorted, ns
 
 from diffnaf.core.errors import InputError
 from diffnaf.runtime.memory import require_memory
 
 WORK_SUFFIX = ".work"  # of the folder beside an output that holds its unfinished work
+_DRAFT = ".diffnaf-"
+_LONGEST_WRITE_SECONDS = 86_400
+_inputs: ContextVar[set[tuple[int, int]] | None] = ContextVar("inputs", default=None)
 
 
 @contextmanager
-def reading(path: Path, cure: str = "Restore or export it again.") -> Iterator[None]:
-    """Turn whatever a format's library raises on a bad file into an error that names the file."""
+def guarding_inputs() -> Iterator[None]:
+    """Within it, no file that was read or passed to `protect` can be replaced. It nests, and works as a decorator."""
+    known = _inputs.get()
+    token = _inputs.set(set() if known is None else known)
+    try:
+        yield
+    finally:
+        _inputs.reset(token)
+
+
+def protect(paths: Iterable[Path]) -> None:
+    """Count files among the inputs, though they may never be read."""
+    if (known := _inputs.get()) is not None:
+        known.update(filter(None, map(_identity, paths)))
+
+
+def protect_all_of(scan: Path) -> None:
+    """For a scan that cannot be opened, any file in its folder or one below may be its own."""
+    if scan.exists():
+        folder = scan if scan.is_dir() else scan.parent
+        protect([*folder.glob("*"), *folder.glob("*/*")])
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """Of a file, under any of its names and links."""
+    with suppress(OSError, ValueError):
+        if stat.S_ISREG((found := path.stat()).st_mode):
+            return found.st_dev, found.st_ino
+    return None
+
+
+@contextmanager
+def reading(path: Path, cure: str = "Restore or export it again.", is_input: bool = True) -> Iterator[None]:
+    """Turn whatever a format's library raises on a bad file into an error that names the file.
+
+    Our own unfinished work is no input, and may be replaced.
+    """
+    protect([path] if is_input else [])
     try:
         yield
     except InputError:
@@ -55,7 +102,7 @@ def child(folder: Path, name: str) -> Path | None:
 
 
 def file_hash(path: Path) -> str:
-    with reading(path, "Check the path."), path.open("rb") as file:
+    with reading(path, "Check the path.", is_input=False), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
@@ -68,7 +115,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """A draft's path, which takes the place of `path` only if the block succeeds."""
     with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".diffnaf-", dir=path.parent) as folder:
+        with tempfile.TemporaryDirectory(prefix=f"{_DRAFT}{_machine()}-{os.getpid()}-", dir=path.parent) as folder:
             draft = Path(folder) / path.name
             yield draft
             if draft.is_file():
@@ -83,11 +130,37 @@ def check_writable(path: Path) -> None:
         if path.is_dir():
             raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
         tempfile.TemporaryFile(dir=next(parent for parent in path.absolute().parents if parent.exists())).close()
+    clear_drafts(path.parent)
+
+
+def remove(path: Path) -> None:
+    with _writing(path):
+        path.unlink(missing_ok=True)
+
+
+def clear_drafts(folder: Path) -> None:
+    """Delete those that killed runs left. Whether another machine's run lives is not known, so its draft has to age."""
+    for draft in folder.glob(f"{_DRAFT}*/"):
+        named = re.fullmatch(rf"{re.escape(_DRAFT)}(?:(\w{{8}})-(\d{{1,9}})-)?\w{{8}}", draft.name)
+        with suppress(OSError):
+            if named and (
+                not psutil.pid_exists(int(named[2]))
+                if named[1] == _machine()
+                else time.time() - draft.stat().st_mtime > _LONGEST_WRITE_SECONDS
+            ):
+                shutil.rmtree(draft)
+
+
+def _machine() -> str:
+    return f"{zlib.crc32(platform.node().encode()):08x}"
 
 
 @contextmanager
 def _writing(path: Path) -> Iterator[None]:
+    """Every write passes here."""
     try:
+        if (known := _inputs.get()) and known.intersection(map(_identity, [path, *path.glob("*")])):
+            raise InputError(f"{path} is one of the inputs, and is never replaced. Name another output.")
         yield
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error

@@ -14,7 +14,7 @@ from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.scan import Scan, evenly_spread
 from diffnaf.io.description import Description
-from diffnaf.io.files import files_in, naming, reading
+from diffnaf.io.files import files_in, naming, protect, reading
 from diffnaf.io.image_folder import read_image_folder
 from diffnaf.io.research_formats import read_naf_pickle, read_r2_gaussian
 from diffnaf.io.scan_toml import read_scan_toml
@@ -76,13 +76,6 @@ class Source:
     def chosen(self, views: int | None) -> NDArray[np.intp]:
         return evenly_spread(self.distinct_views(), None if views == len(self.geometry) else views)
 
-    def protect(self, output: Path) -> None:
-        """Refuse an output that would take the place of one of the scan's own files."""
-        detector = self.radiographs
-        stacks = detector.images, detector.flats, detector.darks, detector.masks
-        if output.exists() and any(output.samefile(path) for stack in stacks for path in getattr(stack, "paths", ())):
-            raise InputError(f"{output} holds the scan's own images. Name another output.")
-
     def read(self, views: int | None = None, binning: tuple[int, int] = (1, 1)) -> Scan:
         described, chosen = self.description, self.chosen(views)
         with naming(described.path):
@@ -112,6 +105,8 @@ def open_scan(description: Description, values: Values | None = None) -> Source:
         if len(radiographs.images) > MOST_VIEWS:
             raise InputError(f"It has {len(radiographs.images)} images. A scan may have up to {MOST_VIEWS}.")
         geometry = description.place(radiographs.images)
+    stacks = radiographs.images, radiographs.flats, radiographs.darks, radiographs.masks
+    protect(path for stack in stacks for path in getattr(stack, "paths", ()))
     return Source(description, replace(radiographs, values=values or radiographs.values), geometry)
 
 

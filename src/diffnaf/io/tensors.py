@@ -22,11 +22,15 @@ def save_tensors(kind: str, tensors: Mapping[str, Tensor], record: Mapping[str, 
 
 
 def load_tensors(kind: str, path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    with reading(path, "Give a file made by diffnaf train."), safe_open(path, "pt") as file:
+    with reading(path, "Give a file made by diffnaf train.", is_input=kind == "weights"), safe_open(path, "pt") as file:
         header = file.metadata() or {}
         if header.get("format") != f"diffnaf-{kind}":
             raise InputError(f"{path} is not a diffnaf {kind} file. Give one made by diffnaf train.")
         if int(header["format_version"]) > _VERSIONS[kind]:
             raise InputError(f"{path} has format version {header['format_version']}. Upgrade diffnaf to open it.")
+        if int(header["format_version"]) < _VERSIONS[kind]:
+            raise InputError(
+                f"{path} has format version {header['format_version']}, which no release wrote. Train anew."
+            )
         # Cloned, so that the file is not kept mapped and can be replaced.
         return {name: file.get_tensor(name).clone() for name in file.keys()}, json.loads(header["record"])  # noqa: SIM118

@@ -1,4 +1,4 @@
-"""The methods of reconstruction, and the memory that each needs."""
+"""The methods of reconstruction, with the options that each takes and the memory that it needs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.core.scan import Scan
-from diffnaf.inverse.tv_fit import tv
+from diffnaf.inverse.problem import Problem
 from diffnaf.methods.diff_naf import drpr
 from diffnaf.methods.diff_naf.loop import fitted_with_drpr
 from diffnaf.methods.fdk import fdk
@@ -28,20 +28,28 @@ from diffnaf.methods.fields.sax_nerf import SaxNerf
 from diffnaf.methods.plus import refiner as volume_refiner
 from diffnaf.methods.plus.method import diff_naf_plus
 from diffnaf.methods.plus.prediction import LARGEST_TILE
+from diffnaf.methods.result import Result
 from diffnaf.methods.sart import sart
+from diffnaf.methods.tv import tv
 from diffnaf.runtime.devices import free_memory
 from diffnaf.runtime.memory import require_memory
 from diffnaf.runtime.settings import Settings
 
 _BYTES_PER_PIXEL = 36
+_OF_FIELDS = frozenset({"iterations", "seconds", "published"})
+_OF_DRPR = frozenset({"rounds", "weights", "new_views", "labels", "pseudo_weight"})
 
 
 @dataclass(frozen=True)
 class Method:
-    """A method that `fits` the views has to model all of the object, also outside the grid that was asked for."""
+    """A method that `fits` the views has to model all of the object, also outside the grid that was asked for.
 
-    run: Callable[[Scan, Grid, Settings], Tensor]
+    `options` are those that it takes, of the ones that some method would ignore.
+    """
+
+    run: Callable[[Problem, Settings], Result]
     bytes_per_voxel: int
+    options: frozenset[str]
     fits: bool = True
     bytes_per_tile_voxel: int = 0
     shipped_weights: Path | None = None
@@ -63,30 +71,38 @@ class Method:
 
 METHODS = {
     "diff-naf-plus": Method(
-        diff_naf_plus, 52, bytes_per_tile_voxel=130, shipped_weights=volume_refiner.SHIPPED_WEIGHTS
+        diff_naf_plus,
+        60,
+        frozenset({"iterations", "rounds", "weights"}),
+        bytes_per_tile_voxel=130,
+        shipped_weights=volume_refiner.SHIPPED_WEIGHTS,
     ),
-    "tv": Method(tv, 100),
-    "sart": Method(sart, 32),
-    "fdk": Method(fdk, 20, fits=False),
+    "tv": Method(tv, 100, frozenset({"iterations"})),
+    "sart": Method(sart, 32, frozenset({"iterations"})),
+    "fdk": Method(fdk, 20, frozenset(), fits=False),
 }
 DEFAULT_METHOD = "diff-naf-plus"
 
 
 def add_method(name: str, run: Callable[[Scan, Grid, Settings], Tensor], bytes_per_voxel: int = 100) -> None:
     """Make a method known to `reconstruct` and `run_study`. `run` returns attenuation in 1/mm on the grid."""
-    METHODS[_new_name(name)] = Method(run, bytes_per_voxel)
+
+    def on_problem(problem: Problem, settings: Settings) -> Result:
+        return Result(run(problem.fine.scan, problem.fine.grid, settings), settings.iterations, settings.rounds)
+
+    METHODS[_new_name(name)] = Method(on_problem, bytes_per_voxel, _OF_FIELDS | _OF_DRPR | {"smoothing"})
 
 
 def add_field(name: str, field: Callable[[int, bool], Field]) -> None:
     """Make a kind of `Field` known as two methods: `name`, and "diff-" + `name`, which adds DRPR."""
-    _add_fit(name, partial(RayFit, field), 60)
+    _add_fit(name, partial(RayFit, field), 60, _OF_FIELDS)
 
 
-def _add_fit(name: str, make_fit: MakeFit, bytes_per_voxel: int) -> None:
+def _add_fit(name: str, make_fit: MakeFit, bytes_per_voxel: int, options: frozenset[str]) -> None:
     plain, refined = _new_name(name), _new_name(f"diff-{name}")
-    METHODS[plain] = Method(partial(fitted, make_fit), bytes_per_voxel)
+    METHODS[plain] = Method(partial(fitted, make_fit), bytes_per_voxel, options)
     METHODS[refined] = Method(
-        partial(fitted_with_drpr, make_fit), bytes_per_voxel, shipped_weights=drpr.SHIPPED_WEIGHTS
+        partial(fitted_with_drpr, make_fit), bytes_per_voxel, options | _OF_DRPR, shipped_weights=drpr.SHIPPED_WEIGHTS
     )
 
 
@@ -96,7 +112,7 @@ def _new_name(name: str) -> str:
     return name.lower()
 
 
-_add_fit("naf", GridFit, 600)
+_add_fit("naf", GridFit, 600, _OF_FIELDS | {"smoothing"})
 add_field("intomo", Intomo)
 add_field("nerf", Nerf)
 add_field("neat", Neat)

@@ -9,9 +9,11 @@ from torch import Tensor
 from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Floats, Geometry, Orbit, fit_orbit
 from diffnaf.core.grid import Grid
-from diffnaf.core.scan import Images, Scan
+from diffnaf.core.scan import Images
 from diffnaf.inverse.data_term import filter_rows, padded_length
+from diffnaf.inverse.problem import Problem
 from diffnaf.inverse.truncation import extrapolated, filled, is_truncated
+from diffnaf.methods.result import Result
 from diffnaf.projector import Projector
 from diffnaf.runtime.memory import require_memory
 from diffnaf.runtime.progress import steps
@@ -22,29 +24,30 @@ log = logging.getLogger(__name__)
 _MOST_TILT_DEGREES = 5.0
 _HALF_FAN, _FURTHEST_AXIS_ON_AN_ARC, _FURTHEST_AXIS = 0.05, 0.1, 0.48  # the axis's offset, in detector widths
 _WIDEST_GAP_OVER_NEXT = 2.0
+_FAINTEST_EDGE = 0.02  # of the large line integrals; the ramp turns any step at the edge into a bright rim
 _VIEWS_PER_BATCH = 16
 _BYTES_PER_EXTRAPOLATED_PIXEL = 90
 
 
-def fdk(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
+def fdk(problem: Problem, settings: Settings) -> Result:
     """Weigh, ramp-filter and backproject. Views may be unevenly spaced, in any order, on a full or a short arc."""
+    scan, grid = problem.views, problem.wanted
     orbit = _require_circle(scan.geometry)
     arc = _Arc(orbit.angles, _overlap(scan.geometry, orbit))
     if not arc.is_full:
         _require_centred(scan.geometry, orbit, _FURTHEST_AXIS_ON_AN_ARC)
-    if arc.overlap or is_truncated(scan):  # a half fan needs the room too, for the filter's tails
+    if arc.overlap or is_truncated(scan, _FAINTEST_EDGE):  # a half fan needs the room too, for the filter's tails
         require_memory(_BYTES_PER_EXTRAPOLATED_PIXEL * scan.weights.size, "Widening the views", "Use fewer `views`.")
-        scan = extrapolated(scan)
+        scan = extrapolated(scan, _FAINTEST_EDGE)
     projector, volume = Projector(scan.geometry, grid), torch.zeros(grid.shape, device=settings.device)
-    margin = scan.geometry.detector_shape[1] // 4
-    ramp = _ramp(scan.geometry.detector_shape[1] + 2 * margin, settings.device)
+    ramp = _ramp(scan.geometry.detector_shape[1], settings.device)
     for batch in steps(settings.progress, "FDK", -(-len(scan) // _VIEWS_PER_BATCH)):
         views = slice(batch * _VIEWS_PER_BATCH, (batch + 1) * _VIEWS_PER_BATCH)
         before, after = _weights(scan.geometry[views], orbit, arc, views, grid)
         weighed = torch.from_numpy(filled(scan[views]) * before).to(settings.device)
-        filtered = filter_rows(_faded(weighed, margin), ramp)[..., margin : margin + weighed.shape[-1]]
-        volume += projector[views].adjoint(filtered * torch.from_numpy(after).to(settings.device))
-    return volume
+        volume += projector[views].adjoint(filter_rows(weighed, ramp) * torch.from_numpy(after).to(settings.device))
+    settings.budget.show_volume("FDK", volume.clone, finished=True)
+    return Result(volume)
 
 
 class _Arc:
@@ -115,7 +118,7 @@ def _overlap(geometry: Geometry, orbit: Orbit) -> float:
     return float(np.copysign(min(-low, high), low + high)) if abs(low + high) > 2 * _HALF_FAN * (high - low) else 0.0
 
 
-def _weights(geometry: Geometry, orbit: Orbit, arc: _Arc, views: slice, grid: Grid) -> tuple[Images, Images]:
+def _weights(geometry: Geometry, orbit: Orbit, arc: _Arc, views: slice, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     """The factors on each pixel before and after the ramp filter."""
     rows, columns = geometry.detector_shape
     # A ray is that to the middle row, plus some row steps. Kept apart, they need no array of three numbers a pixel.
@@ -140,9 +143,3 @@ def _ramp(columns: int, device: torch.device) -> Tensor:
     lag = torch.fft.fftfreq(length, 1 / length, dtype=torch.float64).round()
     kernel = torch.where(lag % 2 == 1, -1 / (torch.pi * lag) ** 2, (lag == 0) / 4)
     return torch.fft.rfft(kernel).real.float().to(device)
-
-
-def _faded(images: Tensor, margin: int) -> Tensor:
-    """Rows that run on and fade out, since an object truncated by the detector's edge would leave a bright rim."""
-    fade = torch.linspace(0, torch.pi / 2, margin, device=images.device).sin() ** 2
-    return torch.cat([images[..., :1] * fade, images, images[..., -1:] * fade.flip(0)], -1)

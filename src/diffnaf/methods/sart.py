@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from diffnaf.core.grid import Grid
-from diffnaf.core.resolution import match_to_grid
-from diffnaf.core.scan import Scan
+from diffnaf.inverse.problem import Problem
+from diffnaf.methods.result import Result
 from diffnaf.projector import Projector
 from diffnaf.runtime.progress import steps
 from diffnaf.runtime.settings import Settings
@@ -17,9 +16,9 @@ _DEFAULT_UPDATES = 400
 _FEWEST_SWEEPS, _MOST_SWEEPS = 2, 20
 
 
-def sart(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
+def sart(problem: Problem, settings: Settings) -> Result:
     """`iterations` sweeps through the views in random order, keeping attenuation at 0 or more."""
-    scan = match_to_grid(scan, grid)
+    scan, grid = problem.fine.matched(), problem.fine.grid
     projector, volume = Projector(scan.geometry, grid), torch.zeros(grid.shape, device=settings.device)
     measured, weights = (torch.from_numpy(array).to(settings.device) for array in (scan.line_integrals, scan.weights))
     # A ray that only grazes the volume would turn its noise into huge values there.
@@ -39,4 +38,5 @@ def sart(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
     random = np.random.default_rng(settings.seed)
     for sweep in range(1, sweeps + 1):
         (volume,) = settings.keep(f"SART, sweep {sweep}", partial(swept, sweep, random.permutation(len(scan))))
-    return volume
+        settings.budget.show_volume(f"SART, sweep {sweep}", volume.clone, finished=True)
+    return Result(volume, sweeps)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from diffnaf.core.errors import InputError
 from diffnaf.core.scan import Scan
-from diffnaf.io.files import file_hash
+from diffnaf.io.files import clear_drafts, file_hash
 from diffnaf.io.tensors import load_tensors, save_tensors
 
 log = logging.getLogger(__name__)
@@ -23,11 +23,9 @@ _SUFFIX = ".stage"
 _SECONDS_BEFORE_SAVING = 30.0  # a shorter job is quicker to repeat
 
 
-def fingerprint(scan: Scan, weights: Path | None, *choices: object) -> str:
-    """A hash of all that a result depends on: the scan, the weights, the other choices and this very program."""
-    return hashlib.sha256(
-        repr((_program(), weights and file_hash(weights), scan_hash(scan), choices)).encode()
-    ).hexdigest()
+def fingerprint(scan: str, weights: Path | None, *choices: object) -> str:
+    """A hash of all that a result depends on: the scan's hash, the weights, other choices and this program."""
+    return hashlib.sha256(repr((program_hash(), weights and file_hash(weights), scan, choices)).encode()).hexdigest()
 
 
 def scan_hash(scan: Scan) -> str:
@@ -38,10 +36,11 @@ def scan_hash(scan: Scan) -> str:
 
 
 @cache
-def _program() -> list[str]:
+def program_hash() -> str:
     """The version's number would not tell two checkouts apart."""
-    package = Path(__file__).parent
-    return [file_hash(path) for pattern in ("*.py", "*.safetensors") for path in sorted(package.rglob(pattern))]
+    package = Path(__file__).parents[1]
+    paths = [path for pattern in ("*.py", "*.safetensors") for path in sorted(package.rglob(pattern))]
+    return hashlib.sha256(" ".join(map(file_hash, paths)).encode()).hexdigest()
 
 
 class Checkpoints:
@@ -70,5 +69,6 @@ def discard(folder: Path) -> None:
     """Delete the stages in a folder, and the folder if nothing else is in it."""
     for path in folder.glob(f"*{_SUFFIX}"):
         path.unlink()
+    clear_drafts(folder)
     with suppress(OSError):
         folder.rmdir()

@@ -1,140 +1,116 @@
 """From a scan to a volume, by any method."""
 
 import logging
-from dataclasses import replace
-from importlib.metadata import version
-from os import PathLike
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
 
 import torch
-from numpy.typing import ArrayLike
 
 from diffnaf.calibration.hardening import with_hardening_corrected
-from diffnaf.calibration.mismatch import check_geometry
-from diffnaf.calibration.steps import calibrated
-from diffnaf.core.errors import GeometryError, InputError
-from diffnaf.core.field_of_view import check_placement, choose_grid
-from diffnaf.core.geometry import Geometry
-from diffnaf.core.grid import Grid
+from diffnaf.calibration.mismatch import judge_mismatch, unexplained_share
+from diffnaf.calibration.steps import Calibration, calibrated
+from diffnaf.core.errors import GeometryError
+from diffnaf.core.field_of_view import check_placement, field_of_view
 from diffnaf.core.resolution import binning_for
-from diffnaf.core.scan import Scan
+from diffnaf.core.scan import Scan, Unknown
 from diffnaf.core.volume import Volume
-from diffnaf.inverse.problem import working_space
-from diffnaf.io.files import file_hash
-from diffnaf.methods.catalogue import METHODS, Method, method_name
-from diffnaf.pipeline.checkpoints import Checkpoints, fingerprint
-from diffnaf.report.volume_page import check_report_path, write_report
-from diffnaf.runtime.devices import choose_device
-from diffnaf.runtime.progress import Budget, Observer, Progress, silent
-from diffnaf.runtime.settings import Settings, Variant
+from diffnaf.inverse.problem import Problem
+from diffnaf.methods.catalogue import METHODS, Method
+from diffnaf.methods.result import Result
+from diffnaf.pipeline.checkpoints import Checkpoints, fingerprint, scan_hash
+from diffnaf.pipeline.job import Job
+from diffnaf.pipeline.record import make_record
+from diffnaf.runtime.devices import choose_device, explaining_memory_errors
+from diffnaf.runtime.progress import Progress, silent
+from diffnaf.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 
 
-def reconstruct(
+@dataclass(frozen=True)
+class Reconstruction:
+    """A volume with all that led to it. `unexplained` is the geometry check's share, and `times` are in seconds."""
+
+    volume: Volume
+    problem: Problem
+    method: Method
+    settings: Settings
+    result: Result
+    calibration: Calibration
+    unexplained: float
+    times: dict[str, float]
+
+
+@explaining_memory_errors()
+def calibrate(
     scan: Scan,
-    method: str | None = None,
+    unknowns: Iterable[Unknown] | None = None,
     *,
-    size: int | None = None,
-    voxel: float | None = None,
-    centre: ArrayLike | None = None,
-    extent: ArrayLike | None = None,
-    grid: Grid | None = None,
-    fast: bool = False,
-    iterations: int | None = None,
-    rounds: int | None = None,
-    seconds: float | None = None,
-    published: bool = False,
-    variant: Variant | None = None,
-    weights: str | PathLike[str] | None = None,
-    beam_hardening: float | Literal["auto"] | None = None,
-    force: bool = False,
-    report: str | PathLike[str] | None = None,
     device: str | torch.device | None = None,
-    seed: int = 0,
-    checkpoints: str | PathLike[str] | None = None,
     progress: Progress = silent,
-    observer: Observer | None = None,
-) -> Volume:
-    """Attenuation in 1/mm, by "diff-naf-plus" (the default), "tv", "sart", "fdk", or a field.
+) -> Scan:
+    """The scan with its geometry corrected, as `reconstruct` does first. Its notes say what changed.
 
-    The fields are "naf", "intomo", "nerf", "neat" and "sax-nerf"; "diff-" before one adds DRPR. They are fitted for
-    `iterations`, for `seconds` in all, or for their authors' `published` budget. `variant` is for ablations.
-
-    `size` is the voxels along the longest side and `voxel` their side in mm. `centre` and `extent` make a region of
-    interest, in mm. `grid` takes the place of all four. `fast` leaves out all that uses withheld views, and refines
-    less. `rounds` and `weights` are for the methods whose names begin with "diff-".
-
-    The scan's unknowns are calibrated first. A geometry that then cannot explain the views raises `GeometryError`,
-    unless `force` is set. A long job keeps its stages in the folder `checkpoints`, and the same call resumes from them.
-    `report` is an HTML page to write, with the evidence on the result; it takes about twice as long again.
-    `progress` is called with a stage's name, its steps done and its total.
+    `unknowns` take the place of the scan's own: "sense", "offset", "roll", "height" or "sources".
     """
-    name, region = method_name(method), (size, voxel, centre, extent)
-    if grid is not None and any(part is not None for part in region):
-        raise InputError("Give either a grid, or its size, voxel, centre and extent.")
-    chosen = METHODS[name]
-    budget, refiner = Budget(seconds, observer), Path(weights) if weights else None
-    settings = Settings(choose_device(device), iterations, rounds, refiner, seed, fast, progress)
-    settings = replace(settings, published=published, variant=variant or Variant(), budget=budget)
-    record = _record(name, chosen, settings, {"beam_hardening": beam_hardening, "force": force})
+    scan = scan if unknowns is None else replace(scan, unknowns=frozenset(unknowns))
+    settings = Settings(choose_device(device), progress=progress)
+    return calibrated(Problem(scan, field_of_view(scan.geometry), settings), settings).problem.scan
 
-    def grid_for(geometry: Geometry) -> Grid:
-        return grid or choose_grid(geometry, scan.grid, *region)
 
+@explaining_memory_errors()
+def run_job(scan: Scan, job: Job, on_refusal: Callable[[Reconstruction], object] | None = None) -> Reconstruction:
+    """Views that the geometry cannot explain are refused. `on_refusal` is first shown a quick TV volume of them."""
+    settings, wanted = job.settings(), job.grid_for(scan.geometry, scan.grid)
     # Refusals come before the work.
-    check_placement(scan.geometry, wanted := grid_for(scan.geometry))
-    for each in [chosen] if report is None else [chosen, METHODS["tv"]]:
-        each.require_room(scan.geometry.binned(binning_for(scan.geometry, wanted)), wanted, wanted, settings.device)
-    if report is not None:
-        check_report_path(Path(report))
-    try:
-        corrected = _corrected(scan, beam_hardening, force, settings)
-    except GeometryError:
-        if report is not None:  # it shows what is wrong
-            reconstruct(scan, "tv", grid=wanted, fast=True, force=True, report=report, device=device, progress=progress)
-        raise
-    wanted = wanted if corrected.geometry is scan.geometry else grid_for(corrected.geometry)
-    record |= {"views": len(scan), "notes": corrected.notes, "grid": vars(wanted)}
-    times = {"Calibration and checks": budget.elapsed()}
+    check_placement(scan.geometry, wanted)
+    for name in {job.name, "tv" if on_refusal else job.name}:
+        METHODS[name].require_room(
+            scan.geometry.binned(binning_for(scan.geometry, wanted)), wanted, wanted, settings.device
+        )
 
-    log.info("Reconstructing %d views by %s on the %s: %s.", len(scan), name, settings.device.type.upper(), wanted)
-    space = working_space(corrected, wanted, chosen, settings)
-    budget.crop, keep = space.crop, settings.keep
-    if checkpoints is not None and chosen.fits:
-        job = fingerprint(space.scan, settings.weights, name, space.grid, record["settings"])
-        keep = Checkpoints(Path(checkpoints), job, settings.device)
-    with torch.enable_grad():
-        values = chosen.run(space.scan, space.grid, replace(settings, keep=keep))
-        budget.show_volume("Done", lambda: values, finished=True)
-        volume = Volume(space.cropped_array(values), wanted, record)
-        if report is not None:
-            times["Reconstruction"] = budget.elapsed() - sum(times.values())
-            write_report(Path(report), volume, corrected, space, chosen, settings, times)
-    return volume
+    calibration = calibrated(Problem(scan, wanted, settings), settings)
+    problem = calibration.problem
+    if problem.scan.geometry is not scan.geometry:
+        problem = Problem(problem.scan, job.grid_for(problem.scan.geometry, scan.grid), settings)
+    if job.beam_hardening is not None:
+        problem = with_hardening_corrected(problem, job.beam_hardening)
+    unexplained = unexplained_share(problem)
 
-
-def _corrected(scan: Scan, beam_hardening: float | str | None, force: bool, settings: Settings) -> Scan:
-    told, scan = len(scan.notes), calibrated(scan, settings)
-    if beam_hardening is not None:
-        scan = with_hardening_corrected(scan, beam_hardening, settings.device)
-    try:
-        return (scan := check_geometry(scan, settings.device, force))
-    finally:
-        for note in scan.notes[told:]:
+    def solved(job: Job, settings: Settings) -> Reconstruction:
+        noted = problem.with_scan(problem.scan.noting(*judge_mismatch(unexplained, job.force)))
+        for note in noted.scan.notes[len(problem.scan.notes) :]:
             log.info("%s", note)
+        times = {"Calibration and checks": settings.budget.elapsed()}
+        result = _solve(noted, job, settings)
+        times["Reconstruction"] = settings.budget.elapsed() - sum(times.values())
+        volume = Volume(
+            noted.cropped_array(result.values), noted.wanted, make_record(scan, noted, result, job, settings)
+        )
+        return Reconstruction(volume, noted, METHODS[job.name], settings, result, calibration, unexplained, times)
+
+    for note in problem.scan.notes[len(scan.notes) :]:
+        log.info("%s", note)
+    try:
+        return solved(job, settings)
+    except GeometryError:
+        if on_refusal:
+            look = Job("tv", fast=True, force=True, device=job.device, progress=job.progress)
+            on_refusal(solved(look, look.settings()))
+        raise
 
 
-def _record(name: str, method: Method, settings: Settings, more: dict[str, Any]) -> dict[str, Any]:
-    """It names no folder, since a volume may be passed on."""
-    weights = method.shipped_weights and (settings.weights or method.shipped_weights)
-    choices = {key: getattr(settings, key) for key in ("fast", "iterations", "rounds", "published", "seed")}
-    choices |= {"seconds": settings.budget.seconds, "variant": vars(settings.variant)}
-    return {
-        "diffnaf": version("diffnaf"),
-        "method": name,
-        "settings": choices | more | {"device": settings.device.type},
-        "weights": weights and {"name": weights.name, "sha256": file_hash(weights)},
-        "unit": "1/mm",
-    }
+def _solve(problem: Problem, job: Job, settings: Settings) -> Result:
+    method, wanted, device = METHODS[job.name], problem.wanted, settings.device
+    log.info("Reconstructing %d views by %s on the %s: %s.", len(problem.scan), job.name, device.type.upper(), wanted)
+    check_placement(problem.scan.geometry, wanted)
+    method.require_room(problem.views.geometry, wanted, problem.working_grid if method.fits else wanted, device)
+    if job.checkpoints is not None and method.fits:
+        key = fingerprint(scan_hash(problem.fine.scan), settings.weights, problem.fine.grid, device.type, job.choices())
+        settings = replace(settings, keep=Checkpoints(Path(job.checkpoints), key, device))
+    settings.budget.crop = problem.crop
+    with torch.enable_grad():
+        result = method.run(problem, settings)
+    settings.budget.finish(result.values)
+    return result

@@ -75,7 +75,7 @@ def prepare(
         values[number], shares[number] = one.line_integrals[0], one.weights[0]
     if not shares.any():
         raise InputError("No pixel is usable. Check the images, and any flat and dark fields.")
-    scan = Scan(binned, values, shares, grid, unknowns, convert.notes)
+    scan = Scan(binned, values, shares, grid, unknowns, convert.notes, views)
     if masked:
         percent = 100 * masked / len(views) / prod(geometry.detector_shape)
         scan = scan.noting(f"Masked {percent:.2g} % of the pixels: dead, saturated, unlit or not finite.")

@@ -1,20 +1,21 @@
 """What can be known of a volume's truth without having it."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+import torch
 from scipy.ndimage import gaussian_filter
+from torch import Tensor
 
 from diffnaf.calibration.agreement import Agreement, measure_agreement
-from diffnaf.calibration.mismatch import unexplained_share
 from diffnaf.core.evaluation import rms
 from diffnaf.core.resolution import match_to_grid
-from diffnaf.core.scan import Images, Scan
+from diffnaf.core.scan import Images
 from diffnaf.inverse.noise import matched_noise, pixel_noise, trusted
-from diffnaf.inverse.problem import WorkingSpace, working_space
-from diffnaf.inverse.tv_fit import split_views, tv
-from diffnaf.methods.catalogue import METHODS, Method
-from diffnaf.projector import Projector
+from diffnaf.inverse.problem import Problem
+from diffnaf.inverse.tv_fit import TvFit
+from diffnaf.pipeline.reconstruction import Reconstruction
 from diffnaf.runtime.progress import Budget
 from diffnaf.runtime.settings import Settings
 
@@ -49,29 +50,40 @@ def local_rms(difference: np.ndarray) -> np.ndarray:
     return np.sqrt(gaussian_filter(difference**2, _INSTABILITY_BLUR))
 
 
-def gather(result: np.ndarray, whole: Scan, space: WorkingSpace, method: Method, settings: Settings) -> Evidence:
-    """The method made the `result` in `space`, from the `whole` scan."""
-    is_tv, for_tv = method is METHODS["tv"], replace(settings, iterations=None)
-    space = space if method.fits else working_space(whole, space.wanted, METHODS["tv"], settings)
-    scan, grid = space.scan, space.grid
-    plain = result if is_tv else space.cropped_array(tv(scan, grid, for_tv))
-    evidence = Evidence(plain, unexplained_share(whole, settings.device))
-    kept, numbers = split_views(len(scan))
-    if len(scan) < _FEWEST_VIEWS or not (scan.weights[kept].any() and trusted(scan)[numbers].any()):
+def gather(done: Reconstruction) -> Evidence:
+    """Only what the method did not find on its way is fitted here."""
+    problem, result, level = done.problem, done.result, done.problem.fine
+    settings = replace(done.settings, budget=Budget(done.settings.budget.seconds))
+    fit = result.tv or TvFit(level, replace(settings, iterations=None))
+    evidence = Evidence(problem.cropped_array(fit.attenuation()), done.unexplained)
+    scan, numbers = level.scan, level.withheld
+    if len(scan) < _FEWEST_VIEWS or not (scan.weights[level.kept].any() and trusted(scan)[numbers].any()):
         return evidence
 
-    rehearsed = method.run(scan[kept], grid, replace(settings, budget=Budget(settings.budget.seconds))).detach()
-    rehearsed_tv = rehearsed if is_tv else tv(scan[kept], grid, for_tv)
-    withheld = match_to_grid(scan[numbers], grid)
-    measured, usable = withheld.line_integrals, trusted(withheld)
-    predicted, by_tv = (Projector(withheld.geometry, grid)(each).cpu().numpy() for each in (rehearsed, rehearsed_tv))
-    errors = (predicted - measured, by_tv - measured, pixel_noise(scan) * matched_noise(scan[numbers], grid))
+    fewer = (result.cross_validated or partial(_without_withheld_views, done, settings))()
+    withheld = match_to_grid(scan[numbers], level.grid)
+    measured, usable, projector = withheld.line_integrals, trusted(withheld), level.data.model[numbers]
+    predicted, by_tv = (projector(each).cpu().numpy() for each in (fewer, fit.attenuation(all_views=False)))
+    errors = (predicted - measured, by_tv - measured, pixel_noise(scan) * matched_noise(scan[numbers], level.grid))
     some = np.ix_(np.arange(len(numbers)), usable.any((0, 2)), usable.any((0, 1)))
     return replace(
         evidence,
-        agreement=measure_agreement(whole, settings),
+        agreement=measure_agreement(problem, settings),
         withheld=Withheld(
-            numbers, (measured * usable)[some], (predicted * usable)[some], *(rms(error[usable]) for error in errors)
+            scan.view_numbers[numbers],
+            (measured * usable)[some],
+            (predicted * usable)[some],
+            *(rms(error[usable]) for error in errors),
         ),
-        instability=local_rms(result - space.cropped_array(rehearsed)),
+        instability=local_rms(done.volume.values - problem.cropped_array(fewer)),
     )
+
+
+def _without_withheld_views(done: Reconstruction, settings: Settings) -> Tensor:
+    """The method's volume on the working grid, at the TV weight that it found before."""
+    problem = done.problem.without_withheld_views()
+    if not done.method.fits:
+        problem = Problem(problem.fine.scan, problem.fine.grid, settings)
+    with torch.enable_grad():
+        again = replace(settings, tv_weight=done.result.tv.weight if done.result.tv else None)
+        return done.method.run(problem, again).values.detach()

@@ -1,19 +1,34 @@
 """Pictures of a scanner's layout, and of volumes' slices."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from diffnaf.core.arrays import every_nth
+from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
+from diffnaf.io.files import check_writable, replacing
 
 _SIDE, _BORDER, _FOOT = 520, 44, 40
 _MOST_VIEWS_DRAWN = 90
 _SOURCE, _PANEL, _VOLUME, _FIRST = "#d55e00", "#0072b2", "#009e73", "#000000"
 _SIGHTS = {"From +z: x right, y up": (0, 1), "From -y: x right, z up": (0, 2), "From +x: y right, z up": (1, 2)}
 _TILE, _CAPTION = 256, 28
+
+
+def check_picture_path(path: Path) -> None:
+    if path.suffix.lower() != ".png":
+        raise InputError(f"A picture is a PNG file. End the name of {path} in .png.")
+    check_writable(path)
+
+
+def save_picture(picture: Image.Image, path: Path) -> None:
+    check_picture_path(path)
+    with replacing(path) as draft:
+        picture.save(draft, "PNG")
 
 
 def layout_picture(geometry: Geometry, grid: Grid) -> Image.Image:

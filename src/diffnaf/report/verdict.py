@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from diffnaf.calibration.mismatch import CAUSES, SUSPECT
+from diffnaf.core.resolution import upright
 from diffnaf.core.scan import Scan
 from diffnaf.core.volume import Volume
 from diffnaf.inverse.truncation import is_truncated
 from diffnaf.methods.plus.visibility import worst_tilt
+from diffnaf.pipeline.reconstruction import Reconstruction
 from diffnaf.report.evidence import Evidence
 
 _SOMEWHAT_BETTER, _CLEARLY_BETTER = 0.95, 0.9  # right scans, measured ones too, come to 0.98 or more
@@ -25,7 +27,7 @@ class Grade(IntEnum):
 
 
 HEADLINES = {
-    Grade.GOOD: "Good: the views bear this volume out.",
+    Grade.GOOD: "Good: these tests found nothing against this volume.",
     Grade.DOUBTFUL: "Doubtful: use this volume with care.",
     Grade.BAD: "Bad: do not trust this volume.",
 }
@@ -37,20 +39,24 @@ class Finding:
     text: str
 
 
-def judge(evidence: Evidence, scan: Scan, volume: Volume) -> list[Finding]:
-    """Worst first. The verdict is the first one's grade."""
+def judge(evidence: Evidence, done: Reconstruction) -> list[Finding]:
+    """Worst first. The verdict is the first one's grade. Each finding says only what was tested."""
     findings = [
-        *_on_the_geometry(evidence, min(volume.grid.voxel)),
-        *_on_the_fit(evidence),
-        *_on_coverage(scan, volume),
+        *(Finding(Grade.DOUBTFUL, doubt) for doubt in done.calibration.doubts),
+        *_on_the_geometry(evidence, min(done.volume.grid.voxel), done.calibration.moved_sources),
+        *_on_the_fit(evidence, done.volume.record["method"]),
+        *_on_coverage(upright(done.problem.scan), done.volume),
     ]
     return sorted(findings, key=lambda finding: -finding.grade)
 
 
-def _on_the_geometry(evidence: Evidence, voxel: float) -> Iterator[Finding]:
+def _on_the_geometry(evidence: Evidence, voxel: float, moved_sources: bool) -> Iterator[Finding]:
+    share = f"{100 * evidence.unexplained:.0f} % of their coarse features"
     if evidence.unexplained > SUSPECT:
-        share = f"{100 * evidence.unexplained:.0f} % of their coarse features are left unexplained"
-        yield Finding(Grade.BAD, f"No object could have given these views: {share}. Likely causes: {CAUSES}.")
+        text = f"No object could have given these views: {share} are left unexplained. Likely causes: {CAUSES}."
+        yield Finding(Grade.BAD, text)
+    else:
+        yield Finding(Grade.GOOD, f"One object can explain the views: only {share} are left, beyond their noise.")
     if (agreement := evidence.agreement) is None:
         return
     if (agreement.reversed_cost or 1) < _CLEARLY_BETTER:
@@ -60,23 +66,22 @@ def _on_the_geometry(evidence: Evidence, voxel: float) -> Iterator[Finding]:
         yield Finding(
             Grade.BAD if agreement.moved_cost < _CLEARLY_BETTER and shift > _HARMFUL_SHIFT else Grade.DOUBTFUL,
             f"The views disagree on where the object is, by {agreement.shift:.2g} mm or {shift:.1f} voxels. It moved, "
-            "or the geometry is wrong; `calibrate` may mend that.",
+            "or the geometry is wrong, which calibration may mend.",
         )
-    elif evidence.unexplained <= SUSPECT:
-        yield Finding(Grade.GOOD, "The views agree on where the object is: no sign of motion or of a wrong geometry.")
+    else:
+        limit = " Calibration had moved each source, which also takes up motion." if moved_sources else ""
+        yield Finding(Grade.GOOD, f"Shifting or rolling single views does not make them fit clearly better.{limit}")
 
 
-def _on_the_fit(evidence: Evidence) -> Iterator[Finding]:
+def _on_the_fit(evidence: Evidence, method: str) -> Iterator[Finding]:
     if (withheld := evidence.withheld) is None:
         yield Finding(Grade.DOUBTFUL, "There are too few views to withhold any, so nothing checks the result.")
     elif not withheld.measured.any():
         yield Finding(Grade.DOUBTFUL, "The views show no object.")
     elif withheld.error > _WORSE_THAN_TV * withheld.tv_error:
         excess = 100 * (withheld.error / withheld.tv_error - 1)
-        yield Finding(
-            Grade.DOUBTFUL, f"It predicts withheld views {excess:.0f} % worse than tv does. Prefer `method` tv."
-        )
-    else:
+        yield Finding(Grade.DOUBTFUL, f"It predicts withheld views {excess:.0f} % worse than tv does. Prefer tv.")
+    elif method != "tv":
         yield Finding(Grade.GOOD, "It predicts withheld views about as well as tv does, or better.")
 
 

@@ -1,7 +1,6 @@
 """The report on one volume."""
 
 import logging
-from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,18 +11,15 @@ from PIL import Image
 from diffnaf.core.arrays import every_nth
 from diffnaf.core.errors import InputError
 from diffnaf.core.field_of_view import view_shares
-from diffnaf.core.resolution import upright
 from diffnaf.core.scan import Scan
 from diffnaf.core.volume import Volume
-from diffnaf.inverse.problem import WorkingSpace
-from diffnaf.io.files import check_writable
-from diffnaf.methods.catalogue import Method
+from diffnaf.pipeline.reconstruction import Reconstruction
 from diffnaf.report.evidence import Evidence, Withheld, gather
 from diffnaf.report.page import layer, picture, viewer, write_page
 from diffnaf.report.pictures import layout_picture
 from diffnaf.report.verdict import HEADLINES, judge
+from diffnaf.runtime.devices import explaining_memory_errors
 from diffnaf.runtime.progress import quiet
-from diffnaf.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -36,27 +32,18 @@ _INSTABILITY = (
 )
 
 
-def check_report_path(path: Path) -> None:
+def check_report_name(path: Path) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A report is a web page. End the name of {path} in .html.")
-    check_writable(path)
 
 
-def write_report(
-    path: Path,
-    volume: Volume,
-    scan: Scan,
-    space: WorkingSpace,
-    method: Method,
-    settings: Settings,
-    times: Mapping[str, float],
-) -> None:
-    """The method made the volume in `space`, from this scan. `times` are the seconds that each part took."""
+@explaining_memory_errors()
+def write_report(done: Reconstruction, path: Path) -> None:
     log.info("Gathering the evidence for the report.")
     with quiet():
-        evidence = gather(volume.values, scan, space, method, settings)
-    findings = judge(evidence, upright(scan), volume)
-    times = {**times, "Evidence": settings.budget.elapsed() - sum(times.values())}
+        evidence = gather(done)
+    volume, scan, findings = done.volume, done.problem.scan, judge(evidence, done)
+    times = done.times | {"Evidence": done.settings.budget.elapsed() - sum(done.times.values())}
     record = volume.record
     facts = {
         "Method": record["method"],
@@ -65,9 +52,13 @@ def write_report(
         "Centre, mm": _rounded(volume.grid.centre),
     }
     facts |= {"Weights": " ".join((record["weights"] or {"": "none"}).values())}
-    choices = dict(record["settings"])
-    choices |= choices.pop("variant")
-    facts |= {name: "not set" if value is None else value for name, value in choices.items()}
+    if record["tv_weight"]:
+        facts["TV weight"] = f"{record['tv_weight']:.3g} of the typical attenuation"
+    if record["kept_share"] is not None:
+        facts["Kept of the refiner's change"] = f"{record['kept_share']:.0%}"
+    choices = record["settings"] | {"calibrate": ", ".join(record["settings"]["calibrate"]) or "none"}
+    choices |= {name: value for name, value in choices.pop("variant").items() if name in done.method.options}
+    facts |= {name: value for name, value in choices.items() if value is not None}
     facts |= {name: version(name) for name in ("diffnaf", "torch", "numba", "numpy")}
     write_page(
         "volume.html",
@@ -78,6 +69,7 @@ def write_report(
         findings=findings,
         viewer=viewer(_layers(volume, scan, evidence), volume.grid),
         withheld=evidence.withheld,
+        tuned=done.result.tv is not None,
         views=evidence.withheld and _views(evidence.withheld),
         layout=picture(layout_picture(scan.geometry, volume.grid)),
         notes=record["notes"],

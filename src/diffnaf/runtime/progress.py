@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # Called with the stage's name, the steps done and the steps in all.
 Progress = Callable[[str, int, int], None]
-_LOOKS = 12  # in a budget of seconds
+_SHOWINGS = 12  # in a budget of seconds
 
 
 def silent(stage: str, done: int, total: int) -> None:
@@ -56,14 +56,18 @@ class Observer:
 class Budget:
     """With `seconds`, fields are fitted until the time is up, and not for a number of steps."""
 
-    def __init__(self, seconds: float | None = None, observer: Observer | None = None) -> None:
+    def __init__(
+        self, seconds: float | None = None, observer: Observer | None = None, wait: Callable[[], None] = lambda: None
+    ) -> None:
+        """`wait` returns once the device has done its queued work."""
         if seconds is not None and not 0 < seconds < 1e9:
             raise InputError(f"`seconds` must be above 0, not {seconds}.")
-        self.seconds, self._observer = seconds, observer or Observer()
+        self.seconds, self._observer, self._wait = seconds, observer or Observer(), wait
         self.crop: Callable[[Tensor], Tensor] = lambda values: values
-        self._began, self._last_look = time.perf_counter(), 0.0
+        self._began, self._last_shown = time.perf_counter(), 0.0
 
     def elapsed(self) -> float:
+        self._wait()
         return time.perf_counter() - self._began
 
     def timed_steps(self, progress: Progress, stage: str, portion: float) -> Iterator[tuple[int, float]]:
@@ -84,11 +88,15 @@ class Budget:
             yield step, step / total
 
     def show_volume(self, stage: str, values: Callable[[], Tensor], finished: bool = False) -> None:
-        now = self.elapsed()
-        if finished or (self.seconds and now - self._last_look > self.seconds / _LOOKS):
-            self._last_look = now
+        if finished or (self.seconds and self.elapsed() - self._last_shown > self.seconds / _SHOWINGS):
+            self._last_shown = now = self.elapsed()
             with self._paused():
                 self._observer.on_volume(now, stage, finished, lambda: self.crop(values()))
+
+    def finish(self, values: Tensor) -> None:
+        """Show the result, and nothing after it."""
+        self.show_volume("Done", lambda: values, finished=True)
+        self._observer = Observer()
 
     def show_views(self, geometry: Geometry, rendered: Tensor, refined: Tensor) -> None:
         with self._paused():
@@ -96,6 +104,6 @@ class Budget:
 
     @contextmanager
     def _paused(self) -> Iterator[None]:
-        start = time.perf_counter()
+        start = self.elapsed()
         yield
-        self._began += time.perf_counter() - start
+        self._began += self.elapsed() - start

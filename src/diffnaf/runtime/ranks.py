@@ -1,8 +1,8 @@
 """Work shared among the processes that torchrun starts. A lone process is rank 0 of 1."""
 
+import atexit
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -14,20 +14,15 @@ from torch import Tensor
 _LONGEST_WAIT = timedelta(days=30)  # for the slowest rank's scans
 
 
-@contextmanager
-def joined() -> Iterator[None]:
+def join() -> None:
     """Join the other processes, if there are any, and take this one's share of the cores and its own GPU."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or _is_shared():
         return
     numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
     dist.init_process_group("gloo", timeout=_LONGEST_WAIT)
-    try:
-        yield
-    finally:
-        dist.destroy_process_group()
+    atexit.register(lambda: dist.destroy_process_group() if _is_shared() else None)
 
 
 def rank() -> int:

@@ -57,6 +57,7 @@ class Settings:
     keep: Keep = _keep_nothing
     published: bool = False
     variant: Variant = field(default_factory=Variant)
+    tv_weight: float | None = None
     budget: Budget = field(default_factory=Budget)
 
     def __post_init__(self) -> None:

@@ -37,7 +37,7 @@ def _random_geometry(grid: Grid, slant: float, random: np.random.Generator) -> G
     if random.random() < 0.1:
         geometry = arrays_around(grid, views, int(random.integers(3, 8)), start=start, distance=distance, pixel=pixel)
     else:
-        arc = random.choice(list(_ARCS), p=list(_ARCS.values()))
+        arc = float(random.choice(list(_ARCS), p=list(_ARCS.values())))
         geometry = orbit_around(grid, views, arc, start=start, distance=distance, pixel=pixel)
         height = -slant * np.linalg.norm(geometry.source[0] - grid.centre)
         geometry = with_sources_displaced(geometry, grid, np.array([0, 0, height]))

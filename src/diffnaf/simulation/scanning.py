@@ -11,7 +11,7 @@ from diffnaf.core.geometry import Geometry
 from diffnaf.core.scan import Images, Scan, Unknown
 from diffnaf.core.volume import Volume
 from diffnaf.projector import Projector
-from diffnaf.runtime.devices import choose_device
+from diffnaf.runtime.devices import choose_device, explaining_memory_errors
 from diffnaf.runtime.memory import require_memory
 from diffnaf.simulation.layouts import layout_around, orbit_around
 
@@ -36,6 +36,7 @@ def as_attenuation(volume: Volume) -> Volume:
     return Volume(values, volume.grid)
 
 
+@explaining_memory_errors()
 def simulate(
     volume: Volume,
     geometry: Geometry | None = None,

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy.ndimage import zoom
 
-from diffnaf.calibration.steps import calibrate
+from diffnaf.api import reconstruct
 from diffnaf.core.arrays import volume_means
 from diffnaf.core.errors import InputError
 from diffnaf.core.evaluation import rms
@@ -21,7 +21,7 @@ from diffnaf.inverse.surroundings import without_outside
 from diffnaf.inverse.truncation import object_box
 from diffnaf.io.scans import describe, open_scan
 from diffnaf.io.volumes import load_volume
-from diffnaf.pipeline.reconstruction import reconstruct
+from diffnaf.pipeline.reconstruction import calibrate
 from diffnaf.projector import Projector
 from diffnaf.simulation.scanning import as_attenuation, simulate
 from diffnaf.study.plan import Plan

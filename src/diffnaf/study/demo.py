@@ -1,27 +1,31 @@
 """Simulate a phantom, reconstruct it in three ways, and compare."""
 
+from os import PathLike
 from pathlib import Path
 
+from diffnaf.api import reconstruct
 from diffnaf.core.arrays import volume_means
-from diffnaf.core.errors import InputError
 from diffnaf.core.evaluation import psnr
-from diffnaf.io.files import check_writable, replacing
 from diffnaf.methods.catalogue import DEFAULT_METHOD
-from diffnaf.pipeline.reconstruction import reconstruct
 from diffnaf.report.page import layer, viewer, write_page
-from diffnaf.report.pictures import slice_picture
-from diffnaf.runtime.progress import Progress
+from diffnaf.report.pictures import check_picture_path, save_picture, slice_picture
+from diffnaf.runtime.progress import Progress, silent
 from diffnaf.simulation.phantoms import head
 from diffnaf.simulation.scanning import simulate
 
 _FINER = 2  # the scan comes from a finer grid than any method works on
 
 
-def run_demo(picture: Path, size: int, views: int, device: str | None, progress: Progress) -> dict[str, float]:
+def demo(
+    picture: str | PathLike[str] = "diffnaf-demo.png",
+    *,
+    size: int = 64,
+    views: int = 20,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> dict[str, float]:
     """Each method's PSNR in dB, with the phantom's largest value as the peak. Saves a PNG picture, and a page."""
-    if picture.suffix.lower() != ".png":
-        raise InputError(f"End the name of {picture} in .png.")
-    check_writable(picture)
+    check_picture_path(picture := Path(picture))
     phantom = head(_FINER * size)
     scan, grid = simulate(phantom, views=views, arc=180, device=device), phantom.grid.with_size(size)
     truth = volume_means(phantom.values, (_FINER,) * 3)
@@ -32,8 +36,7 @@ def run_demo(picture: Path, size: int, views: int, device: str | None, progress:
         volumes[method] = values
     white = 0.85 * truth.max()
     titles = ["Phantom", *(f"{method}  {score:.1f} dB" for method, score in scores.items())]
-    with replacing(picture) as draft:
-        slice_picture(dict(zip(titles, volumes.values(), strict=True)), white).save(draft, "PNG")
+    save_picture(slice_picture(dict(zip(titles, volumes.values(), strict=True)), white), picture)
     write_page(
         "comparison.html",
         picture.with_suffix(".html"),

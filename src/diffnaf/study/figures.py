@@ -7,8 +7,9 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
-from diffnaf.io.files import replacing
+from diffnaf.io.files import remove, replacing
 from diffnaf.study.plan import Plan, Run
 from diffnaf.study.records import Record
 from diffnaf.study.tables import LEAKY, Results
@@ -17,14 +18,14 @@ _MOST_SUBJECTS_SHOWN = 6
 _ERROR_RANGE = 0.15  # of the data range
 _STYLES = ("-", "--", ":")
 
-Line = tuple[Sequence[float], Sequence[float]]
+Line = tuple[ArrayLike, ArrayLike]
 
 
 def draw_figures(plan: Plan, results: Results, folder: Path) -> list[Path]:
     """Those that the study has something to show in."""
     paths = [folder / f"{name}.png" for name in ("slices", "time", "views", "rounds", "new_views")]
     for path in paths:
-        path.unlink(missing_ok=True)
+        remove(path)
 
     def records(method: str, views: int) -> list[Record]:
         return [record for run, record in results.items() if (run.method, run.views) == (method, views)]
@@ -50,8 +51,8 @@ def draw_figures(plan: Plan, results: Results, folder: Path) -> list[Path]:
 def _over_time(records: Sequence[Record]) -> Line:
     """The mean over runs, from the time at which all have a volume."""
     curves = [np.transpose(record.curve) for record in records]
-    if all(len(record.curve) == 1 for record in records):
-        return tuple(np.mean(curves, 0))
+    if not any(record.rounds for record in records):  # only a field can be stopped at any time
+        return tuple(np.mean([curve[:, -1:] for curve in curves], 0))
     times = np.linspace(max(curve[0, 0] for curve in curves), max(curve[0, -1] for curve in curves), 40)
     return times.tolist(), np.mean([np.interp(times, *curve) for curve in curves], 0)
 

@@ -10,9 +10,11 @@ import psutil
 import torch
 from torch import Tensor
 
+from diffnaf.api import reconstruct
 from diffnaf.core.evaluation import evaluate, psnr, rms
 from diffnaf.core.geometry import Geometry
-from diffnaf.pipeline.reconstruction import reconstruct
+from diffnaf.inverse.tv_fit import WEIGHT_TRIAL, WITHOUT_SOME_VIEWS
+from diffnaf.methods.fields.fit import FIRST_FIT
 from diffnaf.projector import Projector
 from diffnaf.runtime.progress import Observer
 from diffnaf.study.cases import Case
@@ -33,9 +35,11 @@ class _Scorer(Observer):
         self.view_images: list[np.ndarray] = []
 
     def on_volume(self, seconds: float, stage: str, finished: bool, values: Callable[[], Tensor]) -> None:
+        if stage.startswith(WEIGHT_TRIAL) or WITHOUT_SOME_VIEWS in stage:  # trials are not the method's own volume
+            return
         found, truth = (part[self._case.seen] for part in (values().cpu().numpy(), self._case.truth.values))
         self.curve.append((seconds, psnr(found.clip(min=0), truth, self._data_range)))
-        if finished:
+        if finished and (stage == FIRST_FIT or stage.startswith("Round ")):
             self.rounds.append(self.curve[-1][1])
 
     def on_views(self, geometry: Geometry, rendered: Tensor, refined: Tensor) -> None:
@@ -63,7 +67,7 @@ def measure(case: Case, data_range: float | None, device: torch.device, **option
         seconds=scorer.curve[-1][0],
         peak_gb=max(samples) / 1e9,
         curve=scorer.curve,
-        rounds=scorer.rounds[:-1],
+        rounds=scorer.rounds,
         view_errors=scorer.view_errors,
         slices=[_small(np.rot90(volume[..., middle])) for volume in (shown, shown - truth)],
         view_images=list(map(_small, scorer.view_images)),

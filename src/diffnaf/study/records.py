@@ -36,8 +36,8 @@ class Record:
 
     @property
     def still_improving(self) -> bool:
-        """Whether the last third of its time gained more than 0.2 dB."""
-        if len(self.curve) < 4:
+        """Whether the last third of a field's time gained more than 0.2 dB."""
+        if len(self.curve) < 4 or not self.rounds:
             return False
         times, scores = np.transpose(self.curve)
         return bool(scores[-1] - np.interp(times[-1] * 2 / 3, times, scores) > _STILL_IMPROVING_DB)

@@ -3,19 +3,18 @@
 import logging
 import platform
 from functools import lru_cache
-from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
 
 import torch
 
+from diffnaf.api import reconstruct
 from diffnaf.core.errors import InputError
-from diffnaf.io.files import check_writable, file_hash
-from diffnaf.pipeline.checkpoints import scan_hash
-from diffnaf.pipeline.reconstruction import reconstruct
+from diffnaf.io.files import check_writable, file_hash, guarding_inputs
+from diffnaf.pipeline.checkpoints import program_hash, scan_hash
 from diffnaf.runtime.devices import choose_device
 from diffnaf.runtime.progress import Progress, quiet, silent
-from diffnaf.runtime.ranks import gathered, rank, rank_count
+from diffnaf.runtime.ranks import gathered, join, rank, rank_count
 from diffnaf.study.cases import Case, make_case
 from diffnaf.study.figures import draw_figures
 from diffnaf.study.measuring import measure
@@ -28,6 +27,7 @@ from diffnaf.training.subjects import content_hash
 log = logging.getLogger(__name__)
 
 
+@guarding_inputs()
 def run_study(
     path: str | PathLike[str],
     output: str | PathLike[str],
@@ -36,6 +36,7 @@ def run_study(
     progress: Progress = silent,
 ) -> dict[Run, Record]:
     """Run a study's TOML file, and write its tables and figures into a folder. The same call resumes."""
+    join()
     plan, output, chosen = read_plan(Path(path)), Path(output), choose_device(device)
     check_writable(output / "table.md")
     weights, hardware = weights_of(plan, output, chosen, progress), _hardware(chosen)
@@ -58,7 +59,7 @@ def run_study(
             continue
         case, options, refiner = open_case(run.subject, run.views), plan.options(run.method), weights[run.method]
         inputs = scan_hash(case.scan), content_hash(case.truth.values), case.truth.grid, refiner and file_hash(refiner)
-        job = digest(version("diffnaf"), hardware, inputs, sorted(options.items()), run.seed, plan.data_range)
+        job = digest(program_hash(), hardware, inputs, sorted(options.items()), run.seed, plan.data_range)
         if (record := load_record(kept := output / "runs" / f"{job}.json")) is None:
             with quiet():
                 record = measure(

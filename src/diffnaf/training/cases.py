@@ -9,13 +9,13 @@ from torch.nn.functional import avg_pool3d
 
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
-from diffnaf.core.resolution import match_to_grid
 from diffnaf.core.scan import Scan
 from diffnaf.inverse.data_term import DataTerm
-from diffnaf.inverse.noise import noise_in_gradient
-from diffnaf.inverse.tv_fit import split_views, weight_for_noise
+from diffnaf.inverse.level import Level
+from diffnaf.inverse.tv_fit import weight_for_noise
 from diffnaf.inverse.variation import descend
 from diffnaf.methods.plus.refiner import RefinerInput
+from diffnaf.projector import Projector
 from diffnaf.runtime.settings import Settings
 from diffnaf.simulation.phantoms import PHANTOMS
 from diffnaf.simulation.random_scans import random_scan
@@ -67,28 +67,25 @@ def _simulated(
 
 
 def _case(raw: Scan, truth: Tensor, random: np.random.Generator, settings: Settings) -> dict[str, Tensor]:
-    grid = Grid(truth.shape)
-    scan = match_to_grid(raw, grid)
-    data = DataTerm(scan, grid, settings.device)
-    unit = data.typical_attenuation()
-    noise = noise_in_gradient(raw, data) / unit
+    level = Level(raw, Grid(truth.shape), settings.device)
+    scan, data, noise = level.matched(), level.data, level.noise
     # The weight that withheld views would choose scatters about the rule's.
     weight = weight_for_noise(noise) * np.exp(random.normal(0, 0.35))
     iterations = settings.iterations or random.integers(*_START_ITERATIONS)
     # A start that lacks some views teaches it to take in what consistency brings.
-    first = data[split_views(len(scan))[0]] if random.random() < 0.5 else data
+    first = data[level.kept] if random.random() < 0.5 else data
     return {
-        "truth": truth / unit,
-        "start": descend(first.in_units_of(unit), weight, range(iterations)).volume,
+        "truth": truth / level.unit,
+        "start": descend(first, weight, range(iterations)).volume,
         "vectors": torch.from_numpy(scan.geometry.vectors),
-        "line_integrals": data.measured / unit,
+        "line_integrals": data.measured,
         "numbers": torch.tensor([data.norm, noise, weight]),
     } | ({} if (scan.weights == 1).all() else {"weights": torch.from_numpy(scan.weights)})
 
 
 def _random_object(subjects: Sequence[Subject], grid: Grid, topmost: bool, random: np.random.Generator) -> Tensor:
     if random.random() < _PHANTOM_SHARE:
-        make = PHANTOMS[random.choice(list(_PHANTOMS), p=list(_PHANTOMS.values()))]
+        make = PHANTOMS[str(random.choice(list(_PHANTOMS), p=list(_PHANTOMS.values())))]
         values = weathered(make(2 * grid.shape[0], int(random.integers(2**31)), 2 * grid.shape[2]).values, random)
     else:
         subject = subjects[int(random.integers(len(subjects)))].attenuation()
@@ -103,5 +100,5 @@ def open_case(case: dict[str, Tensor], device: torch.device) -> tuple[RefinerInp
     """What the refiner is given, and the truth."""
     images, (norm, noise, weight) = case["line_integrals"].cpu().numpy(), case["numbers"].tolist()
     scan = Scan(Geometry(case["vectors"].numpy(), images.shape[1:]), images, case.get("weights", 1.0))
-    data = DataTerm(scan, Grid(case["truth"].shape), device, norm)
+    data = DataTerm(Projector(scan.geometry, Grid(case["truth"].shape)), scan, device, norm)
     return RefinerInput(data, case["start"].to(device), noise, weight), case["truth"].to(device)

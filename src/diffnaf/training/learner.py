@@ -26,7 +26,6 @@ class Learner[Net: (DualBranch, VolumeNetwork)](ABC):
     """What differs between the refiners is their samples, their loss and their score."""
 
     sample_kind: ClassVar[str]
-    work_folder: ClassVar[str]
     shipped_weights: ClassVar[Path]
     default_steps: ClassVar[int]
     default_scans: ClassVar[int]

@@ -8,19 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from diffnaf.calibration.mismatch import check_geometry
+from diffnaf.calibration.mismatch import judge_mismatch, unexplained_share
 from diffnaf.calibration.steps import calibrated
 from diffnaf.core.field_of_view import choose_grid
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import binning_for
 from diffnaf.core.scan import Scan
-from diffnaf.inverse.problem import working_space
+from diffnaf.inverse.level import Level
+from diffnaf.inverse.problem import Problem
 from diffnaf.inverse.surroundings import without_outside
-from diffnaf.inverse.tv_fit import tv
+from diffnaf.inverse.tv_fit import TvFit
 from diffnaf.io.files import naming
 from diffnaf.io.scans import describe, open_scan
-from diffnaf.methods.catalogue import METHODS
 from diffnaf.runtime.progress import quiet
 from diffnaf.runtime.settings import Settings
 
@@ -65,11 +65,12 @@ def open_dense_scan(path: Path, size: int, device: torch.device) -> DenseScan:
     binning = binning_for(source.geometry, choose_grid(source.geometry, size=size))
     with naming(path), quiet():
         scan = source.read(min(source.distinct_views(), _MOST_VIEWS), binning)
-        scan = check_geometry(calibrated(scan, settings), device, force=False)
-        space = working_space(scan, choose_grid(scan.geometry, source.description.grid, size), METHODS["tv"], settings)
-    scan, grid = space.scan, space.grid
+        grid = choose_grid(scan.geometry, source.description.grid, size)
+        problem = calibrated(Problem(scan, grid, settings), settings).problem
+        judge_mismatch(unexplained_share(problem), force=False)
+        scan, grid = problem.fine.scan, problem.fine.grid
     in_voxels = scan.geometry.shifted(np.negative(grid.centre)).vectors / grid.voxel
     scan = replace(scan, geometry=Geometry(in_voxels, scan.geometry.detector_shape))
     is_input = np.arange(len(scan)) % _INPUT_ONE_IN == 0
     inputs, rest = scan[np.flatnonzero(is_input)], scan[np.flatnonzero(~is_input)]
-    return DenseScan(inputs, rest, tv(rest, Grid(grid.shape), settings))
+    return DenseScan(inputs, rest, TvFit(Level(rest, Grid(grid.shape), device), settings).attenuation())

@@ -9,14 +9,13 @@ from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import match_to_grid, pixels_per_voxel
 from diffnaf.core.scan import Scan
 from diffnaf.core.volume import Volume
+from diffnaf.inverse.level import Level
 from diffnaf.methods.diff_naf.apgps import ViewPlanner
 from diffnaf.methods.diff_naf.drpr import Drat
-from diffnaf.methods.fields.fit import fitted
 from diffnaf.methods.fields.grid_fit import GridFit
 from diffnaf.projector import Projector
 from diffnaf.runtime.settings import Settings
-from diffnaf.simulation.layouts import orbit_around
-from diffnaf.simulation.scanning import add_noise
+from diffnaf.simulation.random_scans import random_scan
 from diffnaf.training.measured import DenseScan
 from diffnaf.training.variations import random_slab
 
@@ -29,8 +28,8 @@ def make_pairs(subject: Volume, size: int, random: np.random.Generator, settings
     across = 2 * round(size * min(random.uniform(0.5, 1.25), 1) / 2)
     grid = Grid((across, across, min(_SLAB_VOXELS, across)))
     fine = random_slab(subject, grid, random).to(settings.device)
-    scan = _random_scan(fine, grid, random)
-    volume = fitted(GridFit, scan, grid, settings)
+    scan = random_scan(fine, grid, 0.0, random)
+    volume = _field(scan, grid, settings)
 
     planner = ViewPlanner(scan.geometry, grid)
     gaps = [planner.gaps[index] for index in np.resize(random.permutation(len(planner.gaps)), _PAIRS_PER_SCAN)]
@@ -43,7 +42,7 @@ def measured_pairs(dense: DenseScan, random: np.random.Generator, settings: Sett
     scan, rest, truth = dense.sparse_slab(_SLAB_VOXELS, random)
     grid = Grid(truth.shape)
     rest = match_to_grid(rest[np.resize(random.permutation(len(rest)), _PAIRS_PER_SCAN)], grid)
-    rendered = Projector(rest.geometry, grid)(fitted(GridFit, scan, grid, settings))
+    rendered = Projector(rest.geometry, grid)(_field(scan, grid, settings))
     usable = torch.from_numpy(rest.weights > 0).to(rendered.device)
     pairs = torch.stack([rendered, torch.where(usable, rendered.new_tensor(rest.line_integrals), rendered)])
     # As APGPS renders them: one pixel for each voxel, and here only the rows that see the slab.
@@ -57,16 +56,7 @@ def _pairs(rendered: Tensor, true: Tensor) -> Tensor:
     return torch.stack([drat.apply(rendered), drat.apply(true)]).cpu()
 
 
-def _random_scan(fine: Tensor, grid: Grid, random: np.random.Generator) -> Scan:
-    geometry = orbit_around(
-        grid,
-        views=round(np.exp(random.triangular(np.log(10), np.log(20), np.log(64)))),
-        arc=random.choice([180, 180, 220, 360, 360]),
-        start=random.uniform(0, 360),
-        distance=random.uniform(2.5, 6),
-        pixel=random.uniform(0.6, 0.9),
-    )
-    clean = Projector(geometry, grid.with_shape(fine.shape))(fine).cpu().numpy()
-    opacity = random.uniform(1, 2.5) / max(float(clean.max()), 1e-9)
-    photons = 10 ** random.triangular(2.5, 5.3, 6)
-    return Scan(geometry, add_noise(clean * opacity, photons, random) / opacity)
+def _field(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
+    fit = GridFit(Level(scan, grid, settings.device), settings)
+    fit.begin()
+    return fit.volume()

@@ -16,13 +16,13 @@ import torch
 
 from diffnaf.core.errors import InputError
 from diffnaf.diffusion.weights import load_weights, save_weights
-from diffnaf.io.files import WORK_SUFFIX, check_writable, file_hash
+from diffnaf.io.files import WORK_SUFFIX, check_writable, clear_drafts, file_hash, guarding_inputs
 from diffnaf.io.tensors import load_tensors, save_tensors
-from diffnaf.runtime.devices import choose_device
+from diffnaf.runtime.devices import choose_device, explaining_memory_errors
 from diffnaf.runtime.memory import require_memory
 from diffnaf.runtime.progress import Progress, silent
 from diffnaf.runtime.progress import steps as counted
-from diffnaf.runtime.ranks import gathered, own_share, rank, rank_count
+from diffnaf.runtime.ranks import gathered, join, own_share, rank, rank_count
 from diffnaf.runtime.settings import Settings, seeded
 from diffnaf.training.learner import Learner
 from diffnaf.training.samples import Samples
@@ -40,6 +40,8 @@ _MOST_VALIDATION_SCANS = 6
 _FINE_TUNING_SHARE = 1 / 8  # of the default steps and scans
 
 
+@guarding_inputs()
+@explaining_memory_errors()
 def train(
     volumes: str | PathLike[str] | Sequence[Path],
     weights: str | PathLike[str],
@@ -68,8 +70,8 @@ def train(
     For ablations, `architecture` may turn off the view refiner's "drat", "noise_branch" or "diffusion", and several
     runs may share their scans in one `work` folder.
     """
+    join()
     weights = Path(weights)
-    check_writable(weights)
     if refiner not in _LEARNERS:
         raise InputError(f"Unknown refiner '{refiner}'. Use one of {', '.join(_LEARNERS)}.")
     kind, share = _LEARNERS[refiner], 1 if start is None else _FINE_TUNING_SHARE
@@ -90,6 +92,7 @@ def train(
         with seeded(seed):
             network = type(network)(replace(network.architecture, **architecture))
     training, validation = split_subjects(Path(volumes) if isinstance(volumes, str | PathLike) else volumes, validate)
+    check_writable(weights)
     log.info("Training on %d subjects; set aside: %s.", len(training), ", ".join(s.name for s in validation))
 
     record: dict[str, Any] = {
@@ -98,7 +101,7 @@ def train(
         "settings": {"size": size, "iterations": iterations, "seed": seed},
     }
     # Named by what the scans depend on, so that work on other subjects or settings is neither used nor lost.
-    work = (work or weights.with_name(weights.name + WORK_SUFFIX)) / _digest(record) / kind.work_folder
+    work = (work or weights.with_name(weights.name + WORK_SUFFIX)) / _digest(record) / refiner
     record["settings"] |= {"scans": scans, "steps": steps, "processes": rank_count()}
 
     def samples(subjects: Sequence[Subject], count: int, name: str) -> Samples:
@@ -112,6 +115,8 @@ def train(
     )
     suffix = (f"-from-{_digest(origin)}" if origin else "") + (f"-by-{rank_count()}" if rank_count() > 1 else "")
     suffix += f"-as-{_digest(dict(architecture))}" if architecture else ""
+    for folder in work, *work.glob("*/"):
+        clear_drafts(folder)
     _learn(learner, steps, validation_set, work / f"checkpoint-{scans}-{steps}{suffix}.safetensors")
 
     gain = _gain(learner, validation_set)
@@ -135,8 +140,10 @@ def _starting_point(kind: type[Learner], start: str | PathLike[str] | None, seed
 
 def _learn(learner: Learner, steps: int, validation_set: Samples, checkpoint: Path) -> None:
     done = 0
-    if checkpoint.exists():
-        state, saved = load_tensors("checkpoint", checkpoint)
+    # The first release kept the view refiner's checkpoints one folder up.
+    places = [checkpoint, checkpoint.parents[1] / checkpoint.name] if isinstance(learner, ViewLearner) else [checkpoint]
+    if found := next(filter(Path.exists, places), None):
+        state, saved = load_tensors("checkpoint", found)
         learner.restore(state)
         done = saved["steps_done"]
         log.info("Resuming after step %d.", done)

@@ -73,7 +73,7 @@ def with_inserts(values: Values, random: np.random.Generator) -> Values:
 
 
 def with_flat_top(values: Values, random: np.random.Generator) -> Values:
-    """Cut off level. No ray of a circle runs along such a face, so only a prior can restore it."""
+    """With a level top. No ray of a circle runs along such a face, so only a prior can restore it."""
     slices = values.shape[2]
     depth = random.uniform(0.7, 0.97) * slices - np.arange(slices)
     return values * np.clip(depth / random.uniform(1, 3), 0, 1).astype(np.float32)

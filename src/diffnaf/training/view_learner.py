@@ -27,7 +27,7 @@ _PEAK_RANGE = (0.5, 2.5)  # of the line integrals that a refiner without DRAT le
 
 
 class ViewLearner(Learner[DualBranch]):
-    sample_kind, work_folder, shipped_weights = "pairs", ".", SHIPPED_WEIGHTS
+    sample_kind, shipped_weights = "pairs", SHIPPED_WEIGHTS
     default_steps, default_scans, smallest_size = 10000, 64, 16
     rates, weight_decay = (6e-3, 2e-3), 0.0
 

@@ -29,7 +29,7 @@ _SMALLEST_STD = 0.002
 
 
 class VolumeLearner(Learner[VolumeNetwork]):
-    sample_kind, work_folder, shipped_weights = "case", "volume", SHIPPED_WEIGHTS
+    sample_kind, shipped_weights = "case", SHIPPED_WEIGHTS
     default_steps, default_scans, smallest_size = 18000, 540, SMALLEST_SIZE
     rates, weight_decay = (7e-3, 2e-3), 0.04
 
@@ -77,19 +77,19 @@ class VolumeLearner(Learner[VolumeNetwork]):
     def gains(self, samples: Samples) -> list[float]:
         gains = []
         for sample in samples:
-            problem, truth = open_case(sample, self.settings.device)
-            refined = refine(self.network, problem, replace(self.settings, progress=silent))
-            gains.append(20 * float(((problem.start - truth).norm() / (refined - truth).norm()).log10()))
+            given, truth = open_case(sample, self.settings.device)
+            refined = refine(self.network, given, replace(self.settings, progress=silent))
+            gains.append(20 * float(((given.start - truth).norm() / (refined - truth).norm()).log10()))
         return gains
 
     def _roll_out(self, number: int, steps: int, random: np.random.Generator) -> None:
-        problem, truth = open_case(self.samples[number % len(self.samples)], self.settings.device)
+        given, truth = open_case(self.samples[number % len(self.samples)], self.settings.device)
         settings = replace(self.settings, seed=int(random.integers(2**63)), progress=silent)
         noise_scale, remember = (
             random.uniform(0, 1) if random.random() < 0.25 else 0.0,
             partial(self._replay.add, truth),
         )
-        refine(self.network, problem, settings, steps, augmentations=1, noise_scale=noise_scale, observe=remember)
+        refine(self.network, given, settings, steps, augmentations=1, noise_scale=noise_scale, observe=remember)
 
 
 def _rollout_steps(share_done: float) -> int:

@@ -2,14 +2,14 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from diffnaf.core.geometry import Geometry
-from diffnaf.core.grid import Grid
 from diffnaf.core.scan import Scan
+from diffnaf.inverse.problem import Problem
 from diffnaf.methods.diff_naf.apgps import ViewPlanner
 from diffnaf.methods.diff_naf.drpr import load_refiner, refine_views
 from diffnaf.methods.fields.fit import MakeFit
+from diffnaf.methods.result import Result
 from diffnaf.projector import Projector
 from diffnaf.runtime.settings import Settings
 
@@ -17,11 +17,12 @@ DEFAULT_ROUNDS = 3
 _FIRST_FITS_PORTION = 0.4  # of a budget of seconds
 
 
-def fitted_with_drpr(make_fit: MakeFit, scan: Scan, grid: Grid, settings: Settings) -> Tensor:
+def fitted_with_drpr(make_fit: MakeFit, problem: Problem, settings: Settings) -> Result:
     """A field fitted to the measured views and to refined views between them."""
     refiner, generator = load_refiner(settings.weights, settings.device), torch.Generator().manual_seed(settings.seed)
     rounds, variant = DEFAULT_ROUNDS if settings.rounds is None else settings.rounds, settings.variant
-    fit, planner = make_fit(scan, grid, settings), ViewPlanner(scan.geometry, grid, variant.new_views, settings.seed)
+    fit, grid = make_fit(problem.fine, settings), problem.fine.grid
+    planner = ViewPlanner(problem.fine.scan.geometry, grid, variant.new_views, settings.seed)
     fit.begin(_FIRST_FITS_PORTION if rounds else 1)
     vectors, labels, pseudo = [], [], None
     for number in range(1, rounds + 1):
@@ -35,4 +36,4 @@ def fitted_with_drpr(make_fit: MakeFit, scan: Scan, grid: Grid, settings: Settin
             vectors.append(chosen.vectors)
             pseudo = Scan(Geometry(np.concatenate(vectors), chosen.detector_shape), torch.cat(labels).numpy())
         fit.refit(f"{stage}: fitting", pseudo, 1 / (rounds - number + 1))
-    return fit.volume()
+    return fit.result(rounds)

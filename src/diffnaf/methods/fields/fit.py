@@ -8,10 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from diffnaf.core.grid import Grid
 from diffnaf.core.scan import Scan
+from diffnaf.inverse.level import Level
+from diffnaf.inverse.problem import Problem
+from diffnaf.inverse.tv_fit import TvFit
+from diffnaf.methods.result import Result
 from diffnaf.runtime.settings import Settings
 
+FIRST_FIT = "Fitting the field"
 _WARM_UP_STEPS = 10
 _STEPS_PER_CHECKPOINT = 1000
 
@@ -21,6 +25,9 @@ class FieldFit(ABC):
 
     The field's values are in `unit`s, the object's typical attenuation, which is 0 for an empty scan.
     """
+
+    steps: int
+    tv: TvFit | None = None
 
     def __init__(self, field: Any, unit: float, betas: tuple[float, float], settings: Settings) -> None:
         self._field, self._unit, self._settings = field.to(settings.device), unit, settings
@@ -46,6 +53,9 @@ class FieldFit(ABC):
     def _backward(self, terms: Any, stage: str, step: int, share: float) -> None:
         """Leave the loss's gradient in the field's parameters."""
 
+    def result(self, rounds: int | None = None) -> Result:
+        return Result(self.volume(), None if self._settings.budget.seconds else self.steps, rounds, self.tv)
+
     def _pace(self, step: int, share: float) -> float:
         return min(1, (step + 1) / _WARM_UP_STEPS, 2 * (1 - share))
 
@@ -63,7 +73,8 @@ class FieldFit(ABC):
                 self._optimiser.zero_grad()
                 self._backward(terms, stage, step, share)
                 self._optimiser.step()
-                budget.show_volume(stage, self.volume)
+                if portion:
+                    budget.show_volume(stage, self.volume)
             return state
 
         if budget.seconds and portion:
@@ -74,18 +85,17 @@ class FieldFit(ABC):
                 kept = self._settings.keep(f"{stage}, from step {first}", partial(take, part))
                 for tensor, stored in zip(state, kept, strict=True):
                     tensor.copy_(stored)
-        if portion:
-            budget.show_volume(stage, self.volume, finished=True)
+        budget.show_volume(stage, self.volume, finished=True)
 
     def _moments(self) -> list[Tensor]:
         return [tensor for slots in self._optimiser.state.values() for tensor in slots.values()]
 
 
-MakeFit = Callable[[Scan, Grid, Settings], FieldFit]
+MakeFit = Callable[[Level, Settings], FieldFit]
 
 
-def fitted(make_fit: MakeFit, scan: Scan, grid: Grid, settings: Settings) -> Tensor:
+def fitted(make_fit: MakeFit, problem: Problem, settings: Settings) -> Result:
     """A field fitted to the measured views alone."""
-    fit = make_fit(scan, grid, settings)
+    fit = make_fit(problem.fine, settings)
     fit.begin()
-    return fit.volume()
+    return fit.result()

@@ -6,6 +6,7 @@ total variation, at the weight that `tv` would choose: a fit this quick has no o
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,10 +16,12 @@ from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import match_to_grid
 from diffnaf.core.scan import Scan
 from diffnaf.inverse.data_term import DataTerm
+from diffnaf.inverse.level import Level
 from diffnaf.inverse.tv_fit import TvFit
 from diffnaf.inverse.variation import smooth_gradient
-from diffnaf.methods.fields.fit import FieldFit
+from diffnaf.methods.fields.fit import FIRST_FIT, FieldFit
 from diffnaf.methods.fields.naf import Naf
+from diffnaf.projector import Projector
 from diffnaf.runtime.settings import Settings, seeded
 
 _DEFAULT_STEPS, _PUBLISHED_STEPS = 100, 1500
@@ -29,32 +32,35 @@ _MOST_STEPS_PER_PASS = 8
 
 
 class GridFit(FieldFit):
-    def __init__(self, scan: Scan, grid: Grid, settings: Settings) -> None:
-        fit = TvFit(scan, grid, settings)
+    def __init__(self, level: Level, settings: Settings) -> None:
+        self.tv = TvFit(level, replace(settings, iterations=None))
         with seeded(settings.seed):
-            super().__init__(Naf(grid.shape), fit.unit, _ADAM_BETAS, settings)
-        self._scan, self._grid, self._measured = scan, grid, fit.data.in_units_of(1 / (fit.unit or 1))
-        self._smoothing = fit.weight * settings.variant.smoothing
-        self._steps = settings.iterations or (_PUBLISHED_STEPS if settings.published else _DEFAULT_STEPS)
+            super().__init__(Naf(level.grid.shape), level.unit, _ADAM_BETAS, settings)
+        self._level, self._grid, self._measured = level, level.grid, level.data.in_units_of(1 / (level.unit or 1))
+        self._smoothing = self.tv.weight * settings.variant.smoothing
+        self.steps = settings.iterations or (_PUBLISHED_STEPS if settings.published else _DEFAULT_STEPS)
 
     def begin(self, portion: float = 1.0) -> None:
         grid = self._grid.with_shape(np.ceil(np.divide(self._grid.shape, 2)))
-        coarse = DataTerm(match_to_grid(self._scan, grid), grid, self._settings.device)
-        self._descend("Fitting the field coarsely", [(1.0, coarse)], self._steps, None)
-        self.refit("Fitting the field", None, portion)
+        coarse = self._term(match_to_grid(self._level.scan, grid), grid)
+        self._descend(f"{FIRST_FIT} coarsely", [(1.0, coarse)], self.steps, None)
+        self.refit(FIRST_FIT, None, portion)
 
     def refit(self, stage: str, pseudo: Scan | None, portion: float) -> None:
         terms = [(1.0, self._measured)]
         if pseudo is not None:
-            terms.append((self._settings.variant.pseudo_weight, DataTerm(pseudo, self._grid, self._settings.device)))
-        self._descend(stage, terms, self._steps, portion)
+            terms.append((self._settings.variant.pseudo_weight, self._term(pseudo, self._grid)))
+        self._descend(stage, terms, self.steps, portion)
+
+    def _term(self, views: Scan, grid: Grid) -> DataTerm:
+        return DataTerm(Projector(views.geometry, grid), views, self._settings.device)
 
     @torch.no_grad()
     def volume(self) -> Tensor:
         return self._field(self._grid.shape) * self._unit
 
     def _backward(self, terms: Sequence[tuple[float, DataTerm]], stage: str, step: int, share: float) -> None:
-        grid = terms[0][1].projector.grid
+        grid = terms[0][1].model.grid
         values = self._field(grid.shape)
         gradient = smooth_gradient(values.detach(), grid, _HUBER_KNEE).mul_(self._smoothing)
         volume = values.detach() * self._unit

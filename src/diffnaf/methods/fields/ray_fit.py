@@ -9,9 +9,9 @@ from torch import Tensor
 from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import match_to_grid
 from diffnaf.core.scan import Scan
-from diffnaf.inverse.data_term import DataTerm
+from diffnaf.inverse.level import Level
 from diffnaf.methods.fields.field import Field
-from diffnaf.methods.fields.fit import FieldFit
+from diffnaf.methods.fields.fit import FIRST_FIT, FieldFit
 from diffnaf.methods.fields.rays import Rays, rays_through
 from diffnaf.runtime.settings import Settings, seeded
 
@@ -20,7 +20,6 @@ _PUBLISHED_PASSES, _PUBLISHED_ROUND = 3000, 1500
 _ROUND_OVER_FIRST_FIT = 1 / 3
 _LESS_BLUR = -0.14  # in squared voxels: sampling at points blurs far less than the projector does
 _POINTS_PER_BATCH = 2**15
-_FIRST_FIT = "Fitting the field"
 
 
 class _Views:
@@ -34,23 +33,22 @@ class _Views:
 
 
 class RayFit(FieldFit):
-    def __init__(self, make_field: Callable[[int, bool], Field], scan: Scan, grid: Grid, settings: Settings) -> None:
-        scan = match_to_grid(scan, grid, _LESS_BLUR)
-        unit = DataTerm(scan, grid, settings.device).typical_attenuation()
+    def __init__(self, make_field: Callable[[int, bool], Field], level: Level, settings: Settings) -> None:
+        scan, grid = match_to_grid(level.scan, level.grid, _LESS_BLUR), level.grid
         with seeded(settings.seed):
             field = make_field(max(grid.shape), settings.published)
-        super().__init__(field, unit, _PUBLISHED_BETAS if settings.published else _ADAM_BETAS, settings)
+        super().__init__(field, level.unit, _PUBLISHED_BETAS if settings.published else _ADAM_BETAS, settings)
         self._grid, self._measured = grid, _Views(scan, grid)
-        self._steps = settings.iterations or field.steps or _PUBLISHED_PASSES * len(scan)
+        self.steps = settings.iterations or field.steps or _PUBLISHED_PASSES * len(scan)
 
     def begin(self, portion: float = 1.0) -> None:
-        self._descend(_FIRST_FIT, [(1.0, self._measured)], self._steps, portion)
+        self._descend(FIRST_FIT, [(1.0, self._measured)], self.steps, portion)
 
     def refit(self, stage: str, pseudo: Scan | None, portion: float) -> None:
         terms = [(1.0, self._measured)]
         if pseudo is not None:
             terms.append((self._settings.variant.pseudo_weight, _Views(pseudo, self._grid)))
-        count = _PUBLISHED_ROUND if self._settings.published else int(np.ceil(_ROUND_OVER_FIRST_FIT * self._steps))
+        count = _PUBLISHED_ROUND if self._settings.published else int(np.ceil(_ROUND_OVER_FIRST_FIT * self.steps))
         self._descend(stage, terms, count, portion)
 
     @torch.no_grad()
@@ -64,13 +62,13 @@ class RayFit(FieldFit):
         return (1 if share < 0.5 else 0.1) if self._settings.published else super()._pace(step, share)
 
     def _backward(self, terms: Sequence[tuple[float, _Views]], stage: str, step: int, share: float) -> None:
-        if stage == _FIRST_FIT and self._field.adapt(share):
+        if stage == FIRST_FIT and self._field.adapt(share):
             for moment in self._moments():
                 moment.zero_()
         random, device = np.random.default_rng([self._settings.seed, step, *stage.encode()]), self._settings.device
         loss = self._field.penalty(random)
         for weight, views in terms:
-            view = random.choice(views.views)
+            view = int(random.choice(views.views))
             pixels = self._field.choose_pixels(views.usable[view], random)
             rays = rays_through(views.scan.geometry[[view]], pixels, self._grid)
             measured, trust = (

@@ -22,7 +22,7 @@ def trust_in_views(data: DataTerm, fitted: Tensor, noise: float) -> float:
     """
     # Random signs keep each view's residual from cancelling the others', which is what the fit has arranged.
     signs = fitted.new_tensor(np.random.default_rng(0).choice([-1, 1], (len(data), 1, 1)))
-    left = float(data.projector.adjoint(data.weigh(data.residual(fitted)).mul_(signs)).std())
+    left = float(data.model.adjoint(data.weigh(data.residual(fitted)).mul_(signs)).std())
     return float(np.interp(left / np.hypot(noise, _LEFT_BY_ANY_FIT), _UNEXPLAINED, _TRUST))
 
 
@@ -33,8 +33,8 @@ def best_multiple(withheld: DataTerm, volume: Tensor, change: Tensor) -> float:
     mimic it would be rewarded.
     """
     judge = withheld.with_full_ramp()
-    predicted = judge.projector(volume)
-    terms = [judge.projector(change), _blurring(predicted, judge), judge.measured - predicted]
+    predicted = judge.model(volume)
+    terms = [judge.model(change), _blurring(predicted, judge), judge.measured - predicted]
     products = np.array(
         [[float((term * weighed).sum(dtype=torch.float64)) for term in terms] for weighed in map(judge.weigh, terms)]
     )
@@ -46,6 +46,6 @@ def best_multiple(withheld: DataTerm, volume: Tensor, change: Tensor) -> float:
 
 def _blurring(views: Tensor, data: DataTerm) -> Tensor:
     """What a blur adds to the views, for each squared voxel of its variance."""
-    rows, columns = (pixels_per_voxel(data.projector.geometry, data.projector.grid) ** 2 / 2).tolist()
+    rows, columns = (pixels_per_voxel(data.model.geometry, data.model.grid) ** 2 / 2).tolist()
     padded = pad(views, [1] * 4, mode="replicate")
     return rows * padded.diff(2, 1)[:, :, 1:-1] + columns * padded.diff(2, 2)[:, 1:-1]

@@ -1,19 +1,19 @@
 """diff-naf-plus: the TV result, refined as far as withheld views bear that out."""
 
 import logging
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from torch import Tensor
 
-from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import match_to_grid
-from diffnaf.core.scan import Scan
-from diffnaf.diffusion.volume_network import VolumeNetwork
-from diffnaf.diffusion.weights import load_weights
-from diffnaf.inverse.tv_fit import TvFit, split_views, weight_for_noise
+from diffnaf.inverse.problem import Problem
+from diffnaf.inverse.tv_fit import WITHOUT_SOME_VIEWS, TvFit, weight_for_noise
 from diffnaf.methods.plus.confirmation import best_multiple, trust_in_views
-from diffnaf.methods.plus.refiner import SHIPPED_WEIGHTS, STEPS, RefinerInput, refine
+from diffnaf.methods.plus.refiner import STEPS, RefinerInput, load_refiner, refine
 from diffnaf.methods.plus.visibility import worst_tilt
+from diffnaf.methods.result import Result
+from diffnaf.methods.tv import tv_result
 from diffnaf.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -28,41 +28,37 @@ _MOST_NOISE = 0.07  # the most that the network can be told of
 _FEW_STEPS = 3  # give most of the gain
 
 
-def diff_naf_plus(scan: Scan, grid: Grid, settings: Settings) -> Tensor:
+def diff_naf_plus(problem: Problem, settings: Settings) -> Result:
     """Refine without some of the views, see how much of that change they confirm, and then refine with them all."""
-    network = load_weights(settings.weights or SHIPPED_WEIGHTS, VolumeNetwork)[0].to(settings.device)
-    fit = TvFit(scan, grid, settings)
-    unit, noise, plain = fit.unit, fit.noise, fit.volume(fit.weight)
-    if settings.rounds == 0 or not (fit.rehearsed or (settings.fast and unit)):
+    network = load_refiner(settings.weights, settings.device)
+    fit = TvFit(level := problem.fine, settings)
+    unit, noise, plain = level.unit, level.noise, fit.volume()
+    if settings.rounds == 0 or not (fit.cross_validated or (settings.fast and unit)):
         log.info("Nothing is refined: this is the TV result.")
-        return unit * plain
-    if noise > _MOST_NOISE or worst_tilt(scan.geometry, grid) > _WORST_TILT_DEGREES:
+        return replace(tv_result(fit), rounds=0, kept_share=0.0)
+    if noise > _MOST_NOISE or worst_tilt(level.scan.geometry, level.grid) > _WORST_TILT_DEGREES:
         log.info("The views are too noisy, or span too narrow an angle, for the refiner: this is the TV result.")
-        return unit * plain
-    data = fit.data.measuring(match_to_grid(scan, grid, _SIMULATORS_BLUR).line_integrals / unit)
+        return replace(tv_result(fit), rounds=0, kept_share=0.0)
+    data = level.data.measuring(match_to_grid(level.scan, level.grid, _SIMULATORS_BLUR).line_integrals / unit)
     if settings.fast:
         log.info("With `fast`, no withheld views check the refiner's change.")
-        problem = RefinerInput(data, plain, noise, fit.weight)
-        return unit * refine(network, problem, settings, settings.rounds or _FEW_STEPS, augmentations=1)
+        given, steps = RefinerInput(data, plain, noise, fit.weight, unit), settings.rounds or _FEW_STEPS
+        return Result(unit * refine(network, given, settings, steps, augmentations=1), fit.iterations, steps, fit, 1.0)
 
     weight, steps = max(fit.weight, _WEAKEST_START * weight_for_noise(noise)), settings.rounds or STEPS
-    start, rehearsed = plain, fit.volume(fit.weight, all_views=False)
-    rehearsed_start = rehearsed
-    if weight != fit.weight:
-        start, rehearsed_start = fit.volume(weight), fit.volume(weight, all_views=False)
-    del fit  # its solver's memory is needed
+    plain_trial, start = fit.volume(all_views=False), fit.volume(weight)
+    given = RefinerInput(data[level.kept], fit.volume(weight, all_views=False), noise, weight, unit)
+    fit.release()  # the network needs the memory
 
-    kept, withheld = split_views(len(scan))
-    problem = RefinerInput(data[kept], rehearsed_start, noise, weight)
-    stage = "Refining without some views"
-    change = refine(network, problem, settings, min(steps, _FEW_STEPS), stage, augmentations=1) - rehearsed
-    confirmed = _BENEFIT_OF_THE_DOUBT * best_multiple(data[withheld], rehearsed, change)
+    trial = refine(network, given, settings, min(steps, _FEW_STEPS), f"Refining {WITHOUT_SOME_VIEWS}", augmentations=1)
+    confirmed = _BENEFIT_OF_THE_DOUBT * best_multiple(data[level.withheld], plain_trial, trial - plain_trial)
     trust = trust_in_views(data, plain, noise)
     share = float(np.clip(confirmed, 0, trust))
-    del problem, rehearsed, rehearsed_start, change
     log.info("Withheld views confirm %.0f %% of the refiner's change to the TV result, and that is kept.", 100 * share)
-    if trust < 1 and settings.rounds is None:  # further steps would sharpen the flaws, and were not rehearsed
+    if not share:
+        return replace(tv_result(fit), rounds=0, kept_share=0.0)
+    if trust < 1 and settings.rounds is None:  # further steps would sharpen the flaws, and were not cross-validated
         steps = _FEW_STEPS
-    if share:
-        plain = plain.lerp(refine(network, RefinerInput(data, start, noise, weight), settings, steps), share)
-    return unit * plain
+    trial, given = plain_trial.lerp(trial, share), RefinerInput(data, start, noise, weight, unit)
+    values = unit * plain.lerp(refine(network, given, settings, steps), share)
+    return Result(values, fit.iterations, steps, fit, share, partial(trial.mul, unit))

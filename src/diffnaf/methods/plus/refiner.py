@@ -12,10 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from diffnaf.core.errors import InputError
 from diffnaf.diffusion.process import Process
 from diffnaf.diffusion.volume_network import VolumeNetwork
+from diffnaf.diffusion.weights import load_weights
 from diffnaf.inverse.data_term import DataTerm
-from diffnaf.methods.plus.channels import InputChannels
+from diffnaf.methods.plus.channels import CHANNELS, InputChannels
 from diffnaf.methods.plus.prediction import predict
 from diffnaf.methods.plus.visibility import unseen_edges
 from diffnaf.runtime.progress import steps as counted
@@ -32,17 +34,28 @@ _ALIASING = 0.002  # detail finer than a voxel disturbs the gradient as noise do
 
 @dataclass(frozen=True)
 class RefinerInput:
-    """`start` is the TV result at `weight`, and `noise` the deviation of the data term's gradient."""
+    """`start` is the TV result at `weight`, and `noise` the deviation of the data term's gradient.
+
+    `unit` is the typical attenuation in 1/mm, for an observer.
+    """
 
     data: DataTerm
     start: Tensor
     noise: float
     weight: float
+    unit: float = 1.0
+
+
+def load_refiner(path: Path | None, device: torch.device) -> VolumeNetwork:
+    network, _ = load_weights(path or SHIPPED_WEIGHTS, VolumeNetwork)
+    if network.architecture.channels != CHANNELS:
+        raise InputError(f"{path} does not take {CHANNELS} input channels. Give weights made by diffnaf train.")
+    return network.to(device)
 
 
 def refine(
     network: VolumeNetwork,
-    problem: RefinerInput,
+    given: RefinerInput,
     settings: Settings,
     steps: int = STEPS,
     stage: str = "Refining",
@@ -56,35 +69,36 @@ def refine(
     Its noise, at first `noise_scale` times each voxel's expected error, falls by RDDM's schedule. `observe` is given
     what the network is shown at each step.
     """
-    data, scale = problem.data.sharpened(), float(np.hypot(0.008, problem.noise))
-    damping = _DAMPING * (problem.noise**2 + _ALIASING**2)
-    axis = data.projector.geometry.axis_about(data.projector.grid.centre) - 3  # from the end; in training, the last
-    unseen = unseen_edges(problem.start, data.projector.geometry, data.projector.grid)
+    data, scale = given.data.sharpened(), float(np.hypot(0.008, given.noise))
+    damping = _DAMPING * (given.noise**2 + _ALIASING**2)
+    axis = data.model.geometry.axis_about(data.model.grid.centre) - 3  # from the end; in training, the last
+    unseen = unseen_edges(given.start, data.model.geometry, data.model.grid)
 
     def advance(step: int, state: Tensor, std: Tensor) -> Sequence[Tensor]:
         gradient = data.gradient(state)
         # Not its square: a few unsure voxels would then take up all of the noise.
         change = correction(data, gradient, _USUAL_STD * std, damping, _CONSISTENCY_ITERATIONS)
-        inputs = InputChannels(state.add_(change), change, gradient, problem.start, std, unseen, scale)
-        conditions = _conditions(problem, step)
+        inputs = InputChannels(state.add_(change), change, gradient, given.start, std, unseen, scale)
+        conditions = _conditions(given, step)
         if observe:
             observe(inputs, conditions)
         residual, log_std = predict(network, inputs, conditions, axis, step, augmentations)
         return (inputs.consistent - residual).clamp_(min=0), log_std.exp().clamp_(*_STD_RANGE)
 
-    mean, estimate, std = problem.start, problem.start.clone(), torch.full_like(problem.start, _USUAL_STD)
-    noises = Process(noise_scale**2).disturbances(problem.start, steps, torch.Generator().manual_seed(settings.seed))
+    mean, estimate, std = given.start, given.start.clone(), torch.full_like(given.start, _USUAL_STD)
+    noises = Process(noise_scale**2).disturbances(given.start, steps, torch.Generator().manual_seed(settings.seed))
     for step, noise in zip(counted(settings.progress, stage, steps), noises, strict=True):
         state = estimate.addcmul_(std, noise)
         estimate, std = settings.keep(f"{stage}, step {step + 1}", partial(advance, step, state, std))
         mean = mean.lerp(estimate, 1 / max(step - steps // 3 + 1, 1))
+        settings.budget.show_volume(f"{stage}, step {step + 1}", partial(mean.mul, given.unit), finished=True)
     return mean
 
 
-def _conditions(problem: RefinerInput, step: int) -> Tensor:
-    views_per_voxel = len(problem.data) / np.median(problem.start.shape)
-    ratios = np.clip([views_per_voxel / 0.25, problem.noise / 0.006, problem.weight / 0.006], 0.15, 12)
-    return problem.start.new_tensor([step == 0, 2 / (step + 1) - 1, *np.log(ratios)])
+def _conditions(given: RefinerInput, step: int) -> Tensor:
+    views_per_voxel = len(given.data) / np.median(given.start.shape)
+    ratios = np.clip([views_per_voxel / 0.25, given.noise / 0.006, given.weight / 0.006], 0.15, 12)
+    return given.start.new_tensor([step == 0, 2 / (step + 1) - 1, *np.log(ratios)])
 
 
 def correction(data: DataTerm, gradient: Tensor, variance: Tensor, damping: float, iterations: int) -> Tensor:
@@ -99,7 +113,7 @@ def correction(data: DataTerm, gradient: Tensor, variance: Tensor, damping: floa
     for _ in range(iterations):
         if not energy > 0:
             break
-        image = data.projector.adjoint(data.weigh(data.projector(root * direction))).mul_(root)
+        image = data.model.adjoint(data.weigh(data.model(root * direction))).mul_(root)
         step = energy / _dot(direction, image.add_(direction, alpha=damping))
         solution.add_(direction, alpha=step)
         residual.sub_(image, alpha=step)

@@ -47,7 +47,9 @@ def solids(size: int, seed: int = 0, slices: int | None = None) -> Volume:
             Solid(random.choice([0, 0.01, 0.02, 0.02, 0.04]) * random.uniform(0.8, 1.2), centre, radii, kind, turn)
         )
         if random.random() < 0.3:
-            parts.append(Solid(random.choice([0, 0.01]), centre, radii * random.uniform(0.6, 0.95), kind, turn))
+            parts.append(
+                Solid(float(random.choice([0.0, 0.01])), centre, radii * random.uniform(0.6, 0.95), kind, turn)
+            )
     return Canvas(size, slices).paint(parts).volume()
 
 

@@ -14,15 +14,16 @@ from diffnaf.core.geometry import Geometry
 from diffnaf.core.layouts import geometry_facts
 from diffnaf.core.resolution import binning_for
 from diffnaf.io.description import Description
-from diffnaf.io.files import replacing
+from diffnaf.io.files import guarding_inputs, protect_all_of
 from diffnaf.io.scans import Source, describe, open_scan
 from diffnaf.preparation.radiographs import Values
-from diffnaf.report.pictures import layout_picture
+from diffnaf.report.pictures import layout_picture, save_picture
 
 _ALWAYS_TOLD = ("source_to_axis_mm", "source_to_detector_mm", "pixel_mm", "detector_shape", "views")
 _VIEWS_PREPARED = 12
 
 
+@guarding_inputs()
 def inspect(
     path: str | PathLike[str], *, values: Values | None = None, picture: str | PathLike[str] | None = None
 ) -> dict[str, Any]:
@@ -30,22 +31,20 @@ def inspect(
 
     `picture` is a PNG file in which to draw the sources, the panels and the default volume.
     """
-    description = describe(Path(path))
+    path = Path(path)
+    description = describe(path)
     facts: dict[str, Any] = {"format": description.format, "file": str(description.path)} | dict.fromkeys(_ALWAYS_TOLD)
     facts |= description.facts | {"to_calibrate": sorted(description.unknowns), "assumed": description.assumed}
-    source = None
     try:
         source = open_scan(description, values)
         geometry, found = source.geometry, _of_the_images(source)
         facts |= {key: value for key, value in geometry_facts(geometry).items() if facts[key] is None} | found
     except InputError as error:
         geometry, facts["problem"] = None, str(error)
+        protect_all_of(path)
     if picture is not None:
-        if source is not None:
-            source.protect(Path(picture))
         geometry = geometry or _without_images(description, facts)
-        with replacing(Path(picture)) as draft:
-            layout_picture(geometry, choose_grid(geometry, description.grid)).save(draft, "PNG")
+        save_picture(layout_picture(geometry, choose_grid(geometry, description.grid)), Path(picture))
     if facts["pixel_mm"] is not None and math.isclose(*facts["pixel_mm"], rel_tol=1e-5):
         facts["pixel_mm"] = facts["pixel_mm"][0]
     return json.loads(json.dumps(facts, default=lambda value: value.tolist()))

@@ -1,0 +1,109 @@
+"""The public calls that join the pipeline to the report."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import fields
+from functools import partial
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from numpy.typing import ArrayLike
+
+from diffnaf.core.errors import described
+from diffnaf.core.grid import Grid
+from diffnaf.core.scan import Scan, Unknown
+from diffnaf.core.volume import Volume
+from diffnaf.io.files import check_writable, guarding_inputs, protect
+from diffnaf.pipeline.batches import Batch
+from diffnaf.pipeline.job import Job
+from diffnaf.pipeline.reconstruction import run_job
+from diffnaf.preparation.radiographs import Values
+from diffnaf.report.volume_page import check_report_name, write_report
+from diffnaf.runtime.progress import Observer, Progress, silent
+from diffnaf.runtime.ranks import join
+from diffnaf.runtime.settings import Variant
+
+Place = str | PathLike[str]
+
+
+@guarding_inputs()
+def reconstruct(
+    scan: Scan,
+    method: str | None = None,
+    *,
+    size: int | None = None,
+    voxel: float | None = None,
+    centre: ArrayLike | None = None,
+    extent: ArrayLike | None = None,
+    grid: Grid | None = None,
+    fast: bool = False,
+    iterations: int | None = None,
+    rounds: int | None = None,
+    seconds: float | None = None,
+    published: bool = False,
+    variant: Variant | None = None,
+    weights: Place | None = None,
+    beam_hardening: float | Literal["auto"] | None = None,
+    force: bool = False,
+    report: Place | None = None,
+    device: str | torch.device | None = None,
+    seed: int = 0,
+    checkpoints: Place | None = None,
+    progress: Progress = silent,
+    observer: Observer | None = None,
+) -> Volume:
+    """Attenuation in 1/mm, by "diff-naf-plus" (the default), "tv", "sart", "fdk", or a field.
+
+    The fields are "naf", "intomo", "nerf", "neat" and "sax-nerf"; "diff-" before one adds DRPR. They are fitted for
+    `iterations`, for `seconds` in all, or for their authors' `published` budget. `variant` is for ablations. `rounds`
+    and `weights` are for the methods whose names begin with "diff-". One that the method would ignore is an error.
+
+    `size` is the voxels along the longest side and `voxel` their side in mm. `centre` and `extent` make a region of
+    interest, in mm. `grid` takes the place of all four. `fast` searches and refines less.
+
+    The scan's unknowns are calibrated first. A geometry that then cannot explain the views raises `GeometryError`,
+    unless `force` is set. A long job keeps its stages in the folder `checkpoints`, and the same call resumes from them.
+    `report` is an HTML page to write, with the evidence on the result; if that fails, the volume comes with a warning.
+    `progress` is called with a stage's name, its steps done and its total. `observer` is shown each stage's volume.
+    """
+    given = locals()
+    job = Job(**{option.name: given[option.name] for option in fields(Job)})
+    if report is None:
+        return run_job(scan, job).volume
+    check_report_name(path := Path(report))
+    check_writable(path)
+    done = run_job(scan, job, partial(write_report, path=path))
+    try:
+        write_report(done, path)
+    except Exception as error:  # the volume is worth more than its report
+        warnings.warn(f"The report was not written. {described(error)}", stacklevel=3)
+    return done.volume
+
+
+@guarding_inputs()
+def reconstruct_files(
+    scans: Place | Iterable[Place],
+    output: Place,
+    *,
+    views: int | None = None,
+    values: Values | None = None,
+    calibrate: Iterable[Unknown] | None = None,
+    water: float | None = None,
+    report: Place | None = None,
+    **options: Any,
+) -> list[Path]:
+    """What `diffnaf reconstruct` does: read, reconstruct and write each scan, and resume. Returns the volumes' paths.
+
+    {name} in `output` and `report` stands for each scan's name. A scan that fails is then passed over until the end,
+    and finished ones are skipped. `views` and `values` are those of `load_scan`, and `calibrate` takes the place of
+    what the files leave open. `water` gives Hounsfield units. Other `options` are those of `reconstruct`.
+    """
+    join()
+    job, unknowns = Job(**options), None if calibrate is None else frozenset(calibrate)
+    if report is not None:
+        check_report_name(Path(report))
+    protect([Path(job.weights)] if job.weights else [])
+    batch = Batch(job, fspath(output), fspath(report) if report else None, write_report, views, values, unknowns, water)
+    return batch.run([Path(scans)] if isinstance(scans, str | PathLike) else [Path(scan) for scan in scans])

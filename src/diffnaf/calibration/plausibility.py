@@ -1,0 +1,41 @@
+"""Whether what calibration found could be true of a scanner. It can also take up the object's own motion."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from diffnaf.core.field_of_view import field_of_view
+from diffnaf.core.geometry import Geometry
+
+_FURTHEST_SOURCE = 0.01  # of its distance from the object
+_STEADY_SHARE = 0.6  # of the shifts' variance; from six sources up, chance rarely gives half
+
+
+def doubts_on_sources(stated: Geometry, found: Geometry) -> Iterator[str]:
+    centre = np.array(field_of_view(stated).centre)
+    moves = np.linalg.norm(found.source - stated.source, axis=1)
+    if (share := moves / np.linalg.norm(stated.source - centre, axis=1)).max() > _FURTHEST_SOURCE:
+        yield (
+            f"Calibration moved a source by {moves[share.argmax()]:.2g} mm, {100 * share.max():.2g} % of its distance. "
+            "Hardware is seldom so far off: the object may have moved, or the scanner's description is wrong."
+        )
+    # [view, row or column]: how far the object's shadow moved, and [..., 3] how it would for a step of the object.
+    shifts = _pixels(found, centre[None])[..., 0] - _pixels(stated, centre[None])[..., 0]
+    step = stated.pitch.min()
+    slopes = (_pixels(stated, centre + step * np.eye(3)) - _pixels(stated, centre[None])) / step
+    times = np.linspace(-0.5, 0.5, len(stated))[:, None, None]
+    at_rest, moving = (
+        np.concatenate(terms, 2).reshape(shifts.size, -1) for terms in ([slopes], [slopes, times * slopes])
+    )
+    place, path = (np.linalg.lstsq(terms, shifts.ravel())[0] for terms in (at_rest, moving))
+    before, after = (np.square(left - shifts.ravel()).sum() for left in (at_rest @ place, moving @ path))
+    if after < (1 - _STEADY_SHARE) * before:
+        yield (
+            f"What calibration took for misplaced sources looks like an object that moved steadily, by about "
+            f"{np.linalg.norm(path[3:]):.2g} mm from the first view to the last."
+        )
+
+
+def _pixels(geometry: Geometry, points: np.ndarray) -> np.ndarray:
+    """[view, row or column, point]"""
+    return np.stack(geometry.locate(points)[:2], 1)

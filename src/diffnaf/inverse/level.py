@@ -1,0 +1,90 @@
+"""A scan's views as a fit on one grid meets them."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from diffnaf.core.field_of_view import field_of_view
+from diffnaf.core.geometry import Geometry
+from diffnaf.core.grid import Grid
+from diffnaf.core.resolution import binning_for, blur_to_grid, lies_on_its_side, match_to_grid, upright
+from diffnaf.core.scan import Scan
+from diffnaf.inverse.data_term import DataTerm
+from diffnaf.inverse.noise import noise_in_gradient
+from diffnaf.inverse.truncation import object_box
+from diffnaf.projector import Projector
+
+_WITHHELD_ONE_IN = 7
+_MOST_GROWTH = 2.5  # in voxels, for an object beyond the field of view
+
+
+def split_views(count: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The numbers of the views to keep, and of those to withhold."""
+    withheld = np.arange(count) % _WITHHELD_ONE_IN == _WITHHELD_ONE_IN // 2
+    return np.flatnonzero(~withheld), np.flatnonzero(withheld)
+
+
+class Level:
+    """`scan` shows only what lies in `grid`. Each part is worked out when it is first needed, and then kept.
+
+    `data` and `noise` are in units of `unit`, the object's typical attenuation, which is 0 for an empty scan.
+    """
+
+    def __init__(self, scan: Scan, grid: Grid, device: torch.device) -> None:
+        self.scan, self.grid, self.device = scan, grid, device
+        self.kept, self.withheld = split_views(len(scan))
+
+    @property
+    def data(self) -> DataTerm:
+        return self._scaled[0]
+
+    @property
+    def unit(self) -> float:
+        return self._scaled[1]
+
+    @cached_property
+    def noise(self) -> float:
+        """The deviation of the data term's gradient."""
+        return noise_in_gradient(self.scan, self.data) / (self.unit or 1)
+
+    def can_withhold(self) -> bool:
+        usable = self.scan.weights.max((1, 2)) > 0
+        return bool(usable[self.kept].any() and usable[self.withheld].any())
+
+    def matched(self) -> Scan:
+        """The views that the data term holds, in line integrals."""
+        return match_to_grid(self.scan, self.grid)
+
+    @cached_property
+    def _scaled(self) -> tuple[DataTerm, float]:
+        views = self.matched()
+        data = DataTerm(Projector(views.geometry, self.grid), views, self.device)
+        unit = data.typical_attenuation()
+        return data.in_units_of(unit or 1), unit
+
+
+class CoarseLevel(Level):
+    """All of the object, with `size` voxels across the field of view, but none finer than the pixels.
+
+    Its pixels are whole blocks of the scan's, so that it can follow any change to the scan's geometry.
+    """
+
+    def __init__(self, scan: Scan, size: int, device: torch.device) -> None:
+        box, self._on_its_side = field_of_view(scan.geometry), lies_on_its_side(scan.geometry)
+        wanted, finest = box.extent.max() / size, scan.geometry.pitch_at(box.centre).min()
+        grid, self.is_finest = box.with_voxel(max(wanted, finest)), wanted <= finest
+        self._binning = binning_for(scan.geometry, grid)
+        binned = upright(scan.binned(self._binning))
+        grid = object_box(binned, grid).capped(_MOST_GROWTH * size**3)
+        self._further = binning_for(binned.geometry, grid)
+        super().__init__(binned.binned(self._further), grid, device)
+
+    def matched(self) -> Scan:
+        return blur_to_grid(self.scan, self.grid)
+
+    def projector(self, geometry: Geometry) -> Projector:
+        """For another geometry of the scan's own pixels."""
+        binned = geometry.binned(self._binning)
+        return Projector((binned.transposed() if self._on_its_side else binned).binned(self._further), self.grid)

@@ -1,0 +1,85 @@
+"""What is asked of one reconstruction, checked before any work."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from numpy.typing import ArrayLike
+
+from diffnaf.core.errors import InputError
+from diffnaf.core.field_of_view import choose_grid
+from diffnaf.core.geometry import Geometry
+from diffnaf.core.grid import Grid
+from diffnaf.methods.catalogue import METHODS, method_name
+from diffnaf.runtime.devices import choose_device, synchronise
+from diffnaf.runtime.progress import Budget, Observer, Progress, silent
+from diffnaf.runtime.settings import Settings, Variant
+
+
+@dataclass(frozen=True)
+class Job:
+    """The options of `diffnaf.reconstruct`, which explains them."""
+
+    method: str | None = None
+    size: int | None = None
+    voxel: float | None = None
+    centre: ArrayLike | None = None
+    extent: ArrayLike | None = None
+    grid: Grid | None = None
+    fast: bool = False
+    iterations: int | None = None
+    rounds: int | None = None
+    seconds: float | None = None
+    published: bool = False
+    variant: Variant | None = None
+    weights: str | PathLike[str] | None = None
+    beam_hardening: float | Literal["auto"] | None = None
+    force: bool = False
+    device: str | torch.device | None = None
+    seed: int = 0
+    checkpoints: str | PathLike[str] | None = None
+    progress: Progress = silent
+    observer: Observer | None = None
+
+    def __post_init__(self) -> None:
+        if self.grid is not None and any(part is not None for part in self._region):
+            raise InputError("Give either a grid, or its size, voxel, centre and extent.")
+        given = {name for name in ("iterations", "rounds", "seconds", "weights") if getattr(self, name) is not None}
+        given |= {name for name, value in vars(self.variant or Variant()).items() if value != getattr(Variant, name)}
+        given |= {"published"} if self.published else set()
+        if ignored := given - METHODS[self.name].options:
+            takers = ", ".join(name for name, method in METHODS.items() if min(ignored) in method.options)
+            raise InputError(f"{self.name} has no use for `{min(ignored)}`. Leave it out, or use one of {takers}.")
+
+    @property
+    def name(self) -> str:
+        return method_name(self.method)
+
+    def grid_for(self, geometry: Geometry, declared: Grid | None) -> Grid:
+        return self.grid or choose_grid(geometry, declared, *self._region)
+
+    def settings(self) -> Settings:
+        """Its clock starts now."""
+        device = choose_device(self.device)
+        return Settings(
+            device,
+            self.iterations,
+            self.rounds,
+            Path(self.weights) if self.weights else None,
+            self.seed,
+            self.fast,
+            self.progress,
+            published=self.published,
+            variant=self.variant or Variant(),
+            budget=Budget(self.seconds, self.observer, lambda: synchronise(device)),
+        )
+
+    def choices(self) -> dict[str, Any]:
+        """Without what cannot change the volume, and without the weights' path, which does not tell their content."""
+        return vars(self) | dict.fromkeys(["weights", "checkpoints", "progress", "observer"])
+
+    @property
+    def _region(self) -> tuple[Any, ...]:
+        return self.size, self.voxel, self.centre, self.extent

@@ -1,0 +1,56 @@
+"""A hidden file beside each volume of a batch, which says what the volume was made from."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from diffnaf.core.errors import InputError
+from diffnaf.core.scan import Scan
+from diffnaf.io.files import file_hash, files_in, replacing
+from diffnaf.pipeline.checkpoints import fingerprint, scan_hash
+from diffnaf.pipeline.job import Job
+
+_FORMAT_VERSION = 2
+
+
+class Receipt:
+    def __init__(
+        self, place: Path, scan: Scan, job: Job, water: float | None, output: Path, report: Path | None
+    ) -> None:
+        """`place` is the scan's settings file."""
+        self._path, self._output, self._report = output.with_name(f".{output.name}.json"), output, report
+        content = scan_hash(scan)
+        self._origin = {
+            "format_version": _FORMAT_VERSION,
+            "place": hashlib.sha256(os.fsencode(place.resolve())).hexdigest(),
+            "scan": content,
+            "job": fingerprint(content, Path(job.weights) if job.weights else None, job.choices(), water),
+        }
+
+    def is_finished(self) -> bool:
+        """Raises if the output holds the volume of another scan of the same name."""
+        stored: Any = None
+        with suppress(OSError, ValueError):
+            stored = json.loads(self._path.read_bytes())
+        if not isinstance(stored, dict) or stored.get("format_version") != _FORMAT_VERSION:
+            return False
+        if not self._output.exists() or stored.get("volume") != _hash(self._output):
+            return False
+        if all(stored.get(key) != self._origin[key] for key in ("place", "scan")):
+            raise InputError(
+                f"{self._output} is the volume of another scan of the same name. Move it, or name another `output`."
+            )
+        has_report = self._report is None or (self._report.exists() and stored.get("report") == _hash(self._report))
+        return stored.get("job") == self._origin["job"] and has_report
+
+    def write(self, reported: bool) -> None:
+        made = {"volume": _hash(self._output), "report": _hash(self._report) if self._report and reported else None}
+        with replacing(self._path) as draft:
+            draft.write_text(json.dumps(self._origin | made))
+
+
+def _hash(path: Path) -> str:
+    return " ".join(map(file_hash, files_in(path) if path.is_dir() else [path]))

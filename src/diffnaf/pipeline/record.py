@@ -1,0 +1,51 @@
+"""What a volume says of how it was made. It names no folder, since a volume may be passed on."""
+
+from importlib.metadata import version
+from typing import Any
+
+from diffnaf.core.scan import Scan
+from diffnaf.inverse.problem import Problem
+from diffnaf.io.files import file_hash
+from diffnaf.methods.catalogue import METHODS
+from diffnaf.methods.result import Result
+from diffnaf.pipeline.job import Job
+from diffnaf.runtime.settings import Settings
+
+_FORMAT_VERSION = 1
+
+
+def make_record(given: Scan, problem: Problem, result: Result, job: Job, settings: Settings) -> dict[str, Any]:
+    """Plain data, for JSON. `given` is the scan before calibration."""
+    shipped, scan, fit = METHODS[job.name].shipped_weights, problem.scan, result.tv
+    weights = shipped and (settings.weights or shipped)
+    return {
+        "format_version": _FORMAT_VERSION,
+        "diffnaf": version("diffnaf"),
+        "method": job.name,
+        "settings": {
+            "fast": job.fast,
+            "iterations": result.iterations,
+            "rounds": result.rounds,
+            "published": job.published,
+            "seed": job.seed,
+            "seconds": job.seconds,
+            "variant": vars(settings.variant),
+            "calibrate": sorted(given.unknowns),
+            "beam_hardening": job.beam_hardening,
+            "force": job.force,
+            "device": settings.device.type,
+        },
+        "weights": weights and {"name": weights.name, "sha256": file_hash(weights)},
+        "tv_weight": fit and fit.weight,
+        "typical_attenuation": fit and fit.level.unit,
+        "kept_share": result.kept_share,
+        "unit": "1/mm",
+        "grid": vars(problem.wanted),
+        "notes": scan.notes,
+        "views": len(scan),
+        "view_numbers": scan.view_numbers.tolist(),
+        "geometry": {
+            "detector_shape": scan.geometry.detector_shape,
+            "vectors": [[float(f"{x:.9g}") for x in view] for view in scan.geometry.vectors.reshape(-1, 12)],
+        },
+    }
