@@ -18,10 +18,10 @@ def test_default_method_writes_millimetres_in_the_scans_frame(run, write_folder,
     exact.assert_shows_phantom(image.get_fdata(), image.affine)
 
 
-def test_fast_shows_the_phantom_and_says_that_it_is_unchecked(run, write_folder, tmp_path):
+def test_fast_shows_the_phantom_and_is_checked(run, write_folder, tmp_path):
     _, printed = run("reconstruct", write_folder(), "--size", 32, "--fast", "-o", tmp_path / "v.nii")
     image = nibabel.load(tmp_path / "v.nii")
-    assert "no withheld views check" in printed
+    assert "Withheld views confirm" in printed
     exact.assert_shows_phantom(image.get_fdata(), image.affine)
 
 

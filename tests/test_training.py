@@ -19,6 +19,7 @@ from diffnaf.simulation.layouts import arrays_around
 from diffnaf.simulation.phantoms import PHANTOMS, solids
 from diffnaf.training.measured import open_dense_scan
 from diffnaf.training.optimiser import Muon
+from diffnaf.training.view_learner import ViewLearner
 from diffnaf.training.volume_learner import VolumeLearner
 
 VOLUME = {"steps": 40, "scans": 3, "size": 32, "iterations": 15, "device": "cpu"}
@@ -169,10 +170,15 @@ def test_a_dense_scans_sparse_views_agree_with_its_truth(name, dense_scans):
 
 
 @pytest.mark.parametrize("refiner", ["volume", "views"])
-def test_training_on_dense_scans(refiner, dense_scans, tmp_path, sparse_scan):
-    weights = tmp_path / "mine.safetensors"
-    gain = train(dense_scans, weights, refiner=refiner, start="shipped", steps=2, scans=2, size=32, iterations=10)
-    assert -3 < gain < 20
+def test_training_on_dense_scans_beats_an_untaught_network(refiner, dense_scans, tmp_path, sparse_scan, monkeypatch):
+    monkeypatch.setattr(VolumeLearner, "new_network", lambda: VolumeNetwork(VolumeArchitecture((16, 16))))
+    weights, options = tmp_path / "mine.safetensors", {"refiner": refiner, "scans": 2, "size": 32, "iterations": 10}
+    gain = train(dense_scans, weights, steps=60, work=tmp_path / "work", **options)
+    for learner in VolumeLearner, ViewLearner:
+        monkeypatch.setattr(learner, "rates", (0, 0))
+    assert (
+        gain > train(dense_scans, tmp_path / "untaught.safetensors", steps=1, work=tmp_path / "work", **options) + 0.1
+    )
     method = "diff-naf-plus" if refiner == "volume" else "diff-naf"
     volume = reconstruct(sparse_scan, method, size=24, iterations=30, rounds=1, weights=weights)
     exact.assert_right(volume)

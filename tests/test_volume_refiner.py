@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import conv3d
 
-from diffnaf import Geometry, Grid, InputError, Projector, Scan, reconstruct
+from diffnaf import Geometry, Grid, InputError, Projector, Scan, evaluate, phantom, reconstruct, simulate
+from diffnaf.core.arrays import volume_means
 from diffnaf.diffusion import winograd
 from diffnaf.diffusion.volume_network import VolumeArchitecture, VolumeNetwork
 from diffnaf.diffusion.weights import load_weights, save_weights
@@ -180,11 +181,20 @@ def test_nothing_is_made_of_noise_alone():
 
 
 @pytest.mark.parametrize("spoil", [lambda bias: bias.add_(3), lambda bias: bias.fill_(np.nan)], ids=["biased", "NaN"])
-def test_a_bad_refiner_is_overruled(spoil, sparse_scan, tmp_path):
+@pytest.mark.parametrize("fast", [False, True], ids=["default", "fast"])
+def test_a_bad_refiner_is_overruled(spoil, fast, sparse_scan, tmp_path):
     network = load_weights(SHIPPED_WEIGHTS, VolumeNetwork)[0]
     spoil(network.last.bias.detach())
     save_weights(network, {}, tmp_path / "bad.safetensors")
-    assert decibels_over_tv(sparse_scan, TRUTH, weights=tmp_path / "bad.safetensors") > -0.2
+    assert decibels_over_tv(sparse_scan, TRUTH, weights=tmp_path / "bad.safetensors", fast=fast) > -0.2
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_fast_is_no_worse_than_tv_on_a_lattice(seed):
+    fine = phantom("lattice", 128, seed)
+    scan, grid, truth = simulate(fine), fine.grid.with_size(64), volume_means(fine.values, (2, 2, 2))
+    plain, fast = reconstruct(scan, "tv", grid=grid), reconstruct(scan, grid=grid, fast=True)
+    assert evaluate(fast, truth).psnr > evaluate(plain, truth).psnr - 0.2
 
 
 def test_no_rounds_give_the_tv_result(sparse_scan):

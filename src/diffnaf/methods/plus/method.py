@@ -1,7 +1,7 @@
 """diff-naf-plus: the TV result, refined as far as withheld views bear that out."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -28,37 +28,52 @@ _MOST_NOISE = 0.07  # the most that the network can be told of
 _FEW_STEPS = 3  # give most of the gain
 
 
+@dataclass(frozen=True)
+class _Effort:
+    """The refiner's steps without the withheld views, and its steps and augmentations with all."""
+
+    trial_steps: int
+    steps: int
+    augmentations: int
+    tv_iterations: int | None = None
+
+
+_FULL, _FAST = _Effort(_FEW_STEPS, STEPS, 2), _Effort(1, _FEW_STEPS, 1, tv_iterations=15)
+
+
 def diff_naf_plus(problem: Problem, settings: Settings) -> Result:
     """Refine without some of the views, see how much of that change they confirm, and then refine with them all."""
-    network = load_refiner(settings.weights, settings.device)
-    fit = TvFit(level := problem.fine, settings)
-    unit, noise, plain = level.unit, level.noise, fit.volume()
-    if settings.rounds == 0 or not (fit.cross_validated or (settings.fast and unit)):
+    network, level = load_refiner(settings.weights, settings.device), problem.fine
+    unit, noise = level.unit, level.noise
+    if settings.rounds == 0 or not (unit and level.can_withhold()):
         log.info("Nothing is refined: this is the TV result.")
-        return replace(tv_result(fit), rounds=0, kept_share=0.0)
+        return _unrefined(TvFit(level, settings))
     if noise > _MOST_NOISE or worst_tilt(level.scan.geometry, level.grid) > _WORST_TILT_DEGREES:
         log.info("The views are too noisy, or span too narrow an angle, for the refiner: this is the TV result.")
-        return replace(tv_result(fit), rounds=0, kept_share=0.0)
-    data = level.data.measuring(match_to_grid(level.scan, level.grid, _SIMULATORS_BLUR).line_integrals / unit)
-    if settings.fast:
-        log.info("With `fast`, no withheld views check the refiner's change.")
-        given, steps = RefinerInput(data, plain, noise, fit.weight, unit), settings.rounds or _FEW_STEPS
-        return Result(unit * refine(network, given, settings, steps, augmentations=1), fit.iterations, steps, fit, 1.0)
+        return _unrefined(TvFit(level, settings))
 
-    weight, steps = max(fit.weight, _WEAKEST_START * weight_for_noise(noise)), settings.rounds or STEPS
-    plain_trial, start = fit.volume(all_views=False), fit.volume(weight)
+    effort = _FAST if settings.fast else _FULL
+    fit = TvFit(level, replace(settings, iterations=settings.iterations or effort.tv_iterations))
+    weight, steps = max(fit.weight, _WEAKEST_START * weight_for_noise(noise)), settings.rounds or effort.steps
+    plain_trial, plain, start = fit.volume(all_views=False), fit.volume(), fit.volume(weight)
+    data = level.data.measuring(match_to_grid(level.scan, level.grid, _SIMULATORS_BLUR).line_integrals / unit)
     given = RefinerInput(data[level.kept], fit.volume(weight, all_views=False), noise, weight, unit)
     fit.release()  # the network needs the memory
 
-    trial = refine(network, given, settings, min(steps, _FEW_STEPS), f"Refining {WITHOUT_SOME_VIEWS}", augmentations=1)
+    stage = f"Refining {WITHOUT_SOME_VIEWS}"
+    trial = refine(network, given, settings, min(steps, effort.trial_steps), stage, augmentations=1)
     confirmed = _BENEFIT_OF_THE_DOUBT * best_multiple(data[level.withheld], plain_trial, trial - plain_trial)
     trust = trust_in_views(data, plain, noise)
     share = float(np.clip(confirmed, 0, trust))
     log.info("Withheld views confirm %.0f %% of the refiner's change to the TV result, and that is kept.", 100 * share)
     if not share:
-        return replace(tv_result(fit), rounds=0, kept_share=0.0)
+        return _unrefined(fit)
     if trust < 1 and settings.rounds is None:  # further steps would sharpen the flaws, and were not cross-validated
         steps = _FEW_STEPS
     trial, given = plain_trial.lerp(trial, share), RefinerInput(data, start, noise, weight, unit)
-    values = unit * plain.lerp(refine(network, given, settings, steps), share)
+    values = unit * plain.lerp(refine(network, given, settings, steps, augmentations=effort.augmentations), share)
     return Result(values, fit.iterations, steps, fit, share, partial(trial.mul, unit))
+
+
+def _unrefined(fit: TvFit) -> Result:
+    return replace(tv_result(fit), rounds=0, kept_share=0.0)
