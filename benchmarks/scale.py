@@ -16,7 +16,7 @@ from diffnaf.methods.plus import method as plus, prediction, refiner as volume_r
 data_term._POWER_STEPS, data_term._ROUGH_STEPS = 2, 1
 tv._DEFAULT_ITERATIONS = tv._FIRST_TRIAL_ITERATIONS = tv._TRIAL_ITERATIONS = tv._MOST_TRIALS_EACH_WAY = 1
 plus._FEW_STEPS = volume_refiner._CONSISTENCY_ITERATIONS = 1
-plus.STEPS, check = 2, plus.best_multiple
+plus._FULL, check = plus._Effort(1, 2, 2), plus.best_multiple
 plus.best_multiple = lambda *arguments: max(check(*arguments), 1)
 tiles = prediction._tiles
 prediction._tiles = lambda *arguments: list(tiles(*arguments))[:1]

@@ -172,7 +172,7 @@ def test_a_dense_scans_sparse_views_agree_with_its_truth(name, dense_scans):
 @pytest.mark.parametrize("refiner", ["volume", "views"])
 def test_training_on_dense_scans_beats_an_untaught_network(refiner, dense_scans, tmp_path, sparse_scan, monkeypatch):
     monkeypatch.setattr(VolumeLearner, "new_network", lambda: VolumeNetwork(VolumeArchitecture((16, 16))))
-    weights, options = tmp_path / "mine.safetensors", {"refiner": refiner, "scans": 2, "size": 32, "iterations": 10}
+    weights, options = tmp_path / "mine.safetensors", {"refiner": refiner, "scans": 2, "size": 32, "iterations": 30}
     gain = train(dense_scans, weights, steps=60, work=tmp_path / "work", **options)
     for learner in VolumeLearner, ViewLearner:
         monkeypatch.setattr(learner, "rates", (0, 0))

@@ -61,7 +61,8 @@ def reconstruct(
     and `weights` are for the methods whose names begin with "diff-". One that the method would ignore is an error.
 
     `size` is the voxels along the longest side and `voxel` their side in mm. `centre` and `extent` make a region of
-    interest, in mm. `grid` takes the place of all four. `fast` searches and refines less.
+    interest, in mm. `grid` takes the place of all four. `fast` refines less; in other methods than the default, it
+    takes TV's weight from the noise.
 
     The scan's unknowns are calibrated first. A geometry that then cannot explain the views raises `GeometryError`,
     unless `force` is set. A long job keeps its stages in the folder `checkpoints`, and the same call resumes from them.

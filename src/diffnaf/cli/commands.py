@@ -65,7 +65,7 @@ def reconstruct(
     voxel: Annotated[float | None, Option(help="Side of a voxel in mm.")] = None,
     centre: Annotated[Point | None, Option(metavar="X Y Z", help="Centre of a region of interest, in mm.")] = None,
     extent: Annotated[Point | None, Option(metavar="X Y Z", help="Its sides in mm.")] = None,
-    fast: Annotated[bool, Option("--fast", help="Search for no TV weight, and refine less.")] = False,
+    fast: Annotated[bool, Option("--fast", help="A quicker look, with fewer steps of the refiner.")] = False,
     iterations: Annotated[int | None, Option(help="Sweeps of sart, or steps of tv or of a field's fit.")] = None,
     seconds: Annotated[float | None, Option(help="Fit a field for this long, not for a number of steps.")] = None,
     published: Annotated[bool, Option("--published", help="Give a field its authors' budget. Use a GPU.")] = False,

@@ -60,14 +60,10 @@ class TvFit:
                 misfit = torch.zeros_like(data.measured)
                 misfit[self.level.kept] = start.misfit
                 start = start._replace(misfit=misfit)
-            solved = descend(data, weight, self._steps(stage, count), start)
-            return [solved.volume] if all_views or start else list(solved)
+            return [descend(data, weight, self._steps(stage, count), start).volume]
 
         if (weight, all_views) not in self._volumes:
-            solved = self._settings.keep(f"{stage} at {weight!r}", solve)
-            self._volumes[weight, all_views] = solved[0]
-            if len(solved) > 1:  # with no search, this is the trial that later volumes start from
-                self._nearest_trial = Iterate(*solved)
+            self._volumes[weight, all_views] = self._settings.keep(f"{stage} at {weight!r}", solve)[0]
             self._show(stage, self._volumes[weight, all_views])
         return self._volumes[weight, all_views]
 

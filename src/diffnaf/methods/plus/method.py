@@ -35,25 +35,25 @@ class _Effort:
     trial_steps: int
     steps: int
     augmentations: int
-    tv_iterations: int | None = None
 
 
-_FULL, _FAST = _Effort(_FEW_STEPS, STEPS, 2), _Effort(1, _FEW_STEPS, 1, tv_iterations=15)
+_FULL, _FAST = _Effort(_FEW_STEPS, STEPS, 2), _Effort(1, _FEW_STEPS, 1)
 
 
 def diff_naf_plus(problem: Problem, settings: Settings) -> Result:
     """Refine without some of the views, see how much of that change they confirm, and then refine with them all."""
     network, level = load_refiner(settings.weights, settings.device), problem.fine
+    effort = _FAST if settings.fast else _FULL
+    # Even in a hurry the weight is searched for, since what the check does not keep is left to TV.
+    fit = TvFit(level, replace(settings, fast=False))
     unit, noise = level.unit, level.noise
-    if settings.rounds == 0 or not (unit and level.can_withhold()):
+    if settings.rounds == 0 or not fit.cross_validated:
         log.info("Nothing is refined: this is the TV result.")
-        return _unrefined(TvFit(level, settings))
+        return _unrefined(fit)
     if noise > _MOST_NOISE or worst_tilt(level.scan.geometry, level.grid) > _WORST_TILT_DEGREES:
         log.info("The views are too noisy, or span too narrow an angle, for the refiner: this is the TV result.")
-        return _unrefined(TvFit(level, settings))
+        return _unrefined(fit)
 
-    effort = _FAST if settings.fast else _FULL
-    fit = TvFit(level, replace(settings, iterations=settings.iterations or effort.tv_iterations))
     weight, steps = max(fit.weight, _WEAKEST_START * weight_for_noise(noise)), settings.rounds or effort.steps
     plain_trial, plain, start = fit.volume(all_views=False), fit.volume(), fit.volume(weight)
     data = level.data.measuring(match_to_grid(level.scan, level.grid, _SIMULATORS_BLUR).line_integrals / unit)
