@@ -15,6 +15,8 @@ from diffnaf.methods.plus.refiner import SHIPPED_WEIGHTS
 
 QUICK = ["--method", "fdk", "--size", 16]
 TOML = 'unit = "mm"\nsource_to_axis = 120\nsource_to_detector = 200\npixel = 2.8\nangles = { arc = 360 }\n'
+NIKON = """[XTekCT]\nSrcToObject=120\nSrcToDetector=200\nDetectorPixelsX=36\nDetectorPixelsY=28
+DetectorPixelSizeX=2.8\nDetectorPixelSizeY=2.8\nProjections=20\nAngularStep=18"""
 COUNTS = exact.counts(exact.turntable(np.arange(12) * 30))
 
 
@@ -65,6 +67,15 @@ def test_in_a_batch_no_output_replaces_another_scans_images(broken, run, write_f
     before = contents(tmp_path)
     assert "is one of the inputs" in run("reconstruct", first, second, "-o", second / "{name}.tif", *QUICK)[0]
     assert contents(tmp_path) == before
+
+
+def test_our_own_outputs_are_not_taken_for_a_broken_scans_images(run, write_folder, tmp_path):
+    folder = write_folder()
+    (tmp_path / "notes.txt").write_text("Not a scan")
+    command = "reconstruct", folder, tmp_path / "notes.txt", "-o", tmp_path / "{name}.tif", *QUICK
+    assert ["Wrote" in run(*command)[1], "Skipped" in run(*command)[1]] == [True, True]
+    (tmp_path / "part.xtekct").write_text(NIKON)
+    assert [run("inspect", tmp_path / "part.xtekct", "--picture", tmp_path / "a.png")[0] for _ in range(2)] == [0, 0]
 
 
 def test_training_replaces_neither_its_start_nor_a_subject(tmp_path):

@@ -9,7 +9,7 @@ import stat
 import tempfile
 import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from math import prod
@@ -22,6 +22,7 @@ from diffnaf.core.errors import InputError
 from diffnaf.runtime.memory import require_memory
 
 WORK_SUFFIX = ".work"  # of the folder beside an output that holds its unfinished work
+_READ_AND_WRITTEN = (".tif", ".tiff", ".png", ".npy")
 _DRAFT = ".diffnaf-"
 _LONGEST_WRITE_SECONDS = 86_400
 _inputs: ContextVar[set[tuple[int, int]] | None] = ContextVar("inputs", default=None)
@@ -44,11 +45,12 @@ def protect(paths: Iterable[Path]) -> None:
         known.update(filter(None, map(_identity, paths)))
 
 
-def protect_all_of(scan: Path) -> None:
-    """For a scan that cannot be opened, any file in its folder or one below may be its own."""
+def protect_all_of(scan: Path, is_ours: Callable[[Path], bool]) -> None:
+    """For a scan that cannot be opened, any image in its folder or one below may be its own, unless we made it."""
     if scan.exists():
         folder = scan if scan.is_dir() else scan.parent
-        protect([*folder.glob("*"), *folder.glob("*/*")])
+        near = [*folder.glob("*"), *folder.glob("*/*")]
+        protect(path for path in near if path.suffix.lower() in _READ_AND_WRITTEN and not is_ours(path))
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -16,7 +16,7 @@ from diffnaf.io.scans import Source, describe, open_scan
 from diffnaf.io.volumes import check_volume_path, save_volume
 from diffnaf.pipeline.checkpoints import discard
 from diffnaf.pipeline.job import Job
-from diffnaf.pipeline.receipts import Receipt
+from diffnaf.pipeline.receipts import Receipt, receipt_of
 from diffnaf.pipeline.reconstruction import Reconstruction, run_job
 from diffnaf.preparation.radiographs import Values
 from diffnaf.runtime.ranks import gathered, own_share
@@ -99,7 +99,7 @@ class Batch:
         except Exception as error:
             if _NAME not in self.output:
                 raise
-            protect_all_of(path)
+            protect_all_of(path, lambda file: receipt_of(file).exists())
             return error
 
     def _make(self, source: Source | Exception, output: Path, report: Path | None) -> None:

@@ -16,12 +16,16 @@ from diffnaf.pipeline.job import Job
 _FORMAT_VERSION = 2
 
 
+def receipt_of(output: Path) -> Path:
+    return output.with_name(f".{output.name}.json")
+
+
 class Receipt:
     def __init__(
         self, place: Path, scan: Scan, job: Job, water: float | None, output: Path, report: Path | None
     ) -> None:
         """`place` is the scan's settings file."""
-        self._path, self._output, self._report = output.with_name(f".{output.name}.json"), output, report
+        self._path, self._output, self._report = receipt_of(output), output, report
         content = scan_hash(scan)
         self._origin = {
             "format_version": _FORMAT_VERSION,

@@ -17,7 +17,7 @@ from diffnaf.io.description import Description
 from diffnaf.io.files import guarding_inputs, protect_all_of
 from diffnaf.io.scans import Source, describe, open_scan
 from diffnaf.preparation.radiographs import Values
-from diffnaf.report.pictures import layout_picture, save_picture
+from diffnaf.report.pictures import is_our_picture, layout_picture, save_picture
 
 _ALWAYS_TOLD = ("source_to_axis_mm", "source_to_detector_mm", "pixel_mm", "detector_shape", "views")
 _VIEWS_PREPARED = 12
@@ -41,7 +41,8 @@ def inspect(
         facts |= {key: value for key, value in geometry_facts(geometry).items() if facts[key] is None} | found
     except InputError as error:
         geometry, facts["problem"] = None, str(error)
-        protect_all_of(path)
+        if picture is not None:
+            protect_all_of(path, lambda file: file.name == Path(picture).name and is_our_picture(file))
     if picture is not None:
         geometry = geometry or _without_images(description, facts)
         save_picture(layout_picture(geometry, choose_grid(geometry, description.grid)), Path(picture))

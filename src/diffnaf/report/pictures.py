@@ -1,10 +1,12 @@
 """Pictures of a scanner's layout, and of volumes' slices."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
+from PIL.PngImagePlugin import PngInfo
 
 from diffnaf.core.arrays import every_nth
 from diffnaf.core.errors import InputError
@@ -27,8 +29,15 @@ def check_picture_path(path: Path) -> None:
 
 def save_picture(picture: Image.Image, path: Path) -> None:
     check_picture_path(path)
+    (text := PngInfo()).add_text("Software", "diffnaf")
     with replacing(path) as draft:
-        picture.save(draft, "PNG")
+        picture.save(draft, "PNG", pnginfo=text)
+
+
+def is_our_picture(path: Path) -> bool:
+    with suppress(OSError), Image.open(path) as picture:
+        return picture.info.get("Software") == "diffnaf"
+    return False
 
 
 def layout_picture(geometry: Geometry, grid: Grid) -> Image.Image:
