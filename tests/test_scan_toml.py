@@ -1,4 +1,5 @@
 import zlib
+from pathlib import Path
 
 import exact
 import h5py
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from diffnaf import Grid, InputError, Scan, load_scan, save_scan
-from diffnaf.io.toml_keys import read_keys
+from diffnaf.io.scan_keys import read_keys
 
 GEOMETRY = exact.turntable(np.arange(6) * 60)
 COUNTS = exact.counts(GEOMETRY)
@@ -136,13 +137,27 @@ def test_a_saved_scan_keeps_its_weights_grid_and_unknowns(tmp_path):
         (CIRCLE + 'scanner = "scan.toml"', "cannot name another"),
         (CIRCLE + RAW + 'images = "scan.toml"', "no whole number of images"),
         (CIRCLE + 'images = "huge.npy"', "limit of 8192 x 8192"),
+        (CIRCLE + 'axis = "oblique"', "axis: 'oblique' is not one of 'vertical' or 'horizontal'"),
+        (CIRCLE + "raw_shape = [28, 36.5]", "raw_shape: Give a whole number, not 36.5"),
+        (CIRCLE + "grid_shape = [0, 1, 1]", "grid_shape: Give whole numbers of 1 or more, not 0"),
+        (CIRCLE + "grid_shape = [4, 4]", "grid_shape: Give one value or a list of 3, not 2"),
+        (CIRCLE + "images = []", "images: The list is empty"),
+        (CIRCLE + "flat = 3", "flat: Give text, in quotes"),
+        (CIRCLE + "Pixel = 3", "pixel stands twice"),
+        (CIRCLE + 'unit = "ell"', "unit: 'ell' is not a unit"),
+        (CIRCLE + 'raw_type = "word"', "raw_type: 'word' is not one of uint8"),
+        (DISTANCES + "angles = { first = 0 }", "angles: Give one of step, last and arc"),
+        (DISTANCES + 'angles = [0, "x"]', "angles: 'x' is not a number"),
+        ('unit = "mm"\nvectors = [[1, 2]]', "vectors: Give a list of 12, not 2"),
     ],
-    ids=range(17),
+    ids=lambda value: value[-30:],
 )
 def test_mistakes_are_named(text, message, folder):
     np.lib.format.open_memmap(folder / "huge.npy", "w+", np.uint8, (8193, 8192))
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=message) as refusal:
         load(folder, text)
+    assert "scan.toml" in str(refusal.value)
+    assert "\n" not in str(refusal.value)
 
 
 @given(
@@ -152,5 +167,5 @@ def test_mistakes_are_named(text, message, folder):
     mark=st.sampled_from(".,"),
 )
 def test_lengths_as_people_write_them(number, unit, form, mark):
-    keys = read_keys(None, form.format(repr(number).replace(".", mark), unit[0]))
-    assert keys["pixel"] == pytest.approx((number * unit[1],) * 2)
+    keys = read_keys(Path("scan.toml"), form.format(repr(number).replace(".", mark), unit[0]))
+    assert keys.pixel == pytest.approx((number * unit[1],) * 2)

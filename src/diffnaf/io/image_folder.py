@@ -17,7 +17,6 @@ from diffnaf.io.files import replacing
 from diffnaf.io.images import PREPARED
 from diffnaf.io.series import numbered_images
 from diffnaf.io.tables import read_vectors, write_vectors
-from diffnaf.io.toml_keys import FORMAT_VERSION
 from diffnaf.preparation.radiographs import Radiographs, Stack
 
 
@@ -62,6 +61,8 @@ def check_new_folder(folder: Path) -> None:
 
 
 def _settings(scan: Scan) -> str:
+    from diffnaf.io.scan_keys import FORMAT_VERSION
+
     keys = {
         "format_version": FORMAT_VERSION,
         "vectors": "vectors.txt",

@@ -1,6 +1,7 @@
 """scan.toml: a short description, written by hand, of any scanner."""
 
 from dataclasses import replace
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,9 @@ from diffnaf.core.layouts import Turntable, angle_facts, check_distances, source
 from diffnaf.core.scan import Unknown
 from diffnaf.io.description import Description, refuse_unless_flat_cone, with_references
 from diffnaf.io.images import ImageFiles, Raw
+from diffnaf.io.scan_keys import AngleRange, ScanKeys, read_keys
 from diffnaf.io.series import matching_images, numbered_images
 from diffnaf.io.tables import read_table, read_vectors
-from diffnaf.io.toml_keys import Keys, read_keys
 from diffnaf.preparation.radiographs import Radiographs, Stack
 
 _DISTANCES = ("source_to_axis", "source_to_detector", "pixel")
@@ -30,12 +31,10 @@ _KEYS_OF_LAYOUT = {
 
 def read_scan_toml(path: Path, text: str) -> Description:
     keys = read_keys(path, text)
-    refuse_unless_flat_cone(keys.get("beam") == "parallel", keys.get("detector") == "curved")
-    layout = keys.get("layout", "vectors" if "vectors" in keys else "circle")
-    if stray := [
-        key for names in _KEYS_OF_LAYOUT.values() for key in names if key in set(keys) - {*_KEYS_OF_LAYOUT[layout]}
-    ]:
-        raise InputError(f"{stray[0]} has no meaning in the layout '{layout}'. Remove it, or name another layout.")
+    refuse_unless_flat_cone(keys.beam == "parallel", keys.detector == "curved")
+    layout = keys.layout or ("circle" if keys.vectors is None else "vectors")
+    if stray := (keys.model_fields_set & set().union(*_KEYS_OF_LAYOUT.values())) - {*_KEYS_OF_LAYOUT[layout]}:
+        raise InputError(f"{min(stray)} has no meaning in the layout '{layout}'. Remove it, or name another layout.")
 
     def place(images: Stack) -> Geometry:
         geometry = _geometry(keys, layout, len(images), (images.shape[1], images.shape[2]))
@@ -45,83 +44,78 @@ def read_scan_toml(path: Path, text: str) -> Description:
 
     facts: dict[str, Any] = {"layout": layout}
     if layout != "vectors":
-        check_distances(*(keys[key] for key in _DISTANCES))
-        facts |= {f"{key}_mm": keys[key] for key in _DISTANCES}
-        if layout == "circle" and not isinstance(keys["angles"], dict):
+        check_distances(*map(keys.needs, _DISTANCES))
+        facts |= {f"{key}_mm": keys.needs(key) for key in _DISTANCES}
+        if layout == "circle" and not isinstance(keys.needs("angles"), AngleRange):
             facts |= angle_facts(_degrees(keys, 0))
-    grid = Grid(keys["grid_shape"], keys["grid_voxel"], keys.get("grid_centre", 0)) if "grid_shape" in keys else None
+    grid = Grid(keys.grid_shape, keys.needs("grid_voxel"), keys.grid_centre) if keys.grid_shape else None
     unknowns, assumed = _left_open(keys, layout)
     return Description(
         "scan.toml", path, lambda: _radiographs(keys, path.parent), place, facts, unknowns, assumed, grid
     )
 
 
-def _left_open(keys: Keys, layout: str) -> tuple[frozenset[Unknown], tuple[str, ...]]:
+def _left_open(keys: ScanKeys, layout: str) -> tuple[frozenset[Unknown], tuple[str, ...]]:
     unstated: dict[Unknown, str] = {"sense": "rotation", "offset": "axis_offset", "roll": "roll"}
-    unstated = {unknown: key for unknown, key in unstated.items() if key not in keys and layout == "circle"}
+    unstated = {unknown: key for unknown, key in unstated.items() if key not in keys.stated() and layout == "circle"}
     assumed = (f"Not stated, and taken as anticlockwise or 0 to start with: {', '.join(unstated.values())}.",)
     stationary = layout in ("ring", "arrays") or (layout == "vectors" and _vectors(keys, (1, 1)).has_fixed_panels())
-    return frozenset(keys.get("calibrate", ["sources"] if stationary else unstated)), assumed if unstated else ()
+    usual: list[Unknown] = ["sources"] if stationary else list(unstated)
+    return frozenset(usual if keys.calibrate is None else keys.calibrate), assumed if unstated else ()
 
 
-def _radiographs(keys: Keys, folder: Path) -> Radiographs:
-    raw = Raw(keys["raw_shape"], keys["raw_type"], keys.get("raw_header_bytes", 0)) if "raw_shape" in keys else None
+def _radiographs(keys: ScanKeys, folder: Path) -> Radiographs:
+    raw = Raw(keys.raw_shape, keys.needs("raw_type"), keys.raw_header_bytes) if keys.raw_shape else None
 
-    def named(key: str, home: Path) -> ImageFiles:
-        bare = raw if not keys[key][0].lower().endswith((".tif", ".tiff", ".png", ".npy")) else None
-        return matching_images(home, keys[key], bare)
+    def named(home: Path, patterns: list[str]) -> ImageFiles:
+        bare = raw if not patterns[0].lower().endswith((".tif", ".tiff", ".png", ".npy")) else None
+        return matching_images(home, patterns, bare)
 
-    detector = {key: keys.get(key) for key in ("values", "air", "saturation", "gain")}
+    detector = {key: getattr(keys, key) for key in ("values", "air", "saturation", "gain")}
     references: dict[str, Any] = {
-        f"{key}s": named(key, keys.folder_of(key)) for key in ("flat", "dark", "mask") if key in keys
+        f"{key}s": named(*given) for key in ("flat", "dark", "mask") if (given := getattr(keys, key))
     }
     # Even where the scanner's file gives their pattern, the views are the scan's own.
-    images = named("images", folder) if "images" in keys else numbered_images(folder, None)
+    images = named(folder, keys.images) if keys.images else numbered_images(folder, None)
     others = {path for files in references.values() for path in files.paths}
     if set(images.paths) - others:  # *.tif also matches them, but one HDF5 file may hold them all
         images = images.without(others)
     return replace(with_references(images, folder, **detector), **references)
 
 
-def _geometry(keys: Keys, layout: str, views: int, shape: tuple[int, int]) -> Geometry:
+def _geometry(keys: ScanKeys, layout: str, views: int, shape: tuple[int, int]) -> Geometry:
     if layout == "vectors":
         return _vectors(keys, shape)
-    distances = {key: keys[key] for key in _DISTANCES}
+    distances = {key: keys.needs(key) for key in _DISTANCES}
     if layout == "ring":
-        return source_ring(_degrees(keys, views), detector_shape=shape, stagger=keys.get("stagger", 0), **distances)
+        return source_ring(_degrees(keys, views), detector_shape=shape, stagger=keys.stagger, **distances)
     if layout == "arrays":
-        arrays = {key: keys[key] for key in ("sources", "source_spacing")}
-        if views % np.prod(keys["sources"]):
-            raise InputError(f"There are {views} images, but {np.prod(keys['sources'])} sources face each panel.")
-        return source_arrays(
-            _degrees(keys, views // np.prod(keys["sources"])), detector_shape=shape, **arrays, **distances
-        )
-    horizontal = keys.get("axis") == "horizontal"
-    across, along = (0, 1) if horizontal else (1, 0)
+        arrays = {key: keys.needs(key) for key in ("sources", "source_spacing")}
+        if views % (each := prod(arrays["sources"])):
+            raise InputError(f"There are {views} images, but {each} sources face each panel.")
+        return source_arrays(_degrees(keys, views // each), detector_shape=shape, **arrays, **distances)
+    across, along = (0, 1) if keys.axis == "horizontal" else (1, 0)
     table = Turntable(
         **distances,
-        degrees=_degrees(keys, views) * (-1 if keys.get("rotation") == "clockwise" else 1),
-        axis_column=(shape[across] - 1) / 2 + keys.get("axis_offset", 0) / keys["pixel"][across],
-        central_row=(shape[along] - 1) / 2 + keys.get("level_offset", 0) / keys["pixel"][along],
-        roll=keys.get("roll", 0),
-        horizontal=horizontal,
-        rise=keys.get("rise_per_turn", 0),
+        degrees=_degrees(keys, views) * (-1 if keys.rotation == "clockwise" else 1),
+        axis_column=(shape[across] - 1) / 2 + keys.axis_offset / distances["pixel"][across],
+        central_row=(shape[along] - 1) / 2 + keys.level_offset / distances["pixel"][along],
+        roll=keys.roll,
+        horizontal=keys.axis == "horizontal",
+        rise=keys.rise_per_turn,
     )
     return table.geometry(shape)
 
 
-def _vectors(keys: Keys, shape: tuple[int, int]) -> Geometry:
-    given = keys["vectors"]
-    table = read_vectors(keys.folder_of("vectors") / given) if isinstance(given, str) else given
-    return Geometry(table * keys["unit"], shape)
+def _vectors(keys: ScanKeys, shape: tuple[int, int]) -> Geometry:
+    given = keys.needs("vectors")
+    return Geometry((read_vectors(given) if isinstance(given, Path) else given) * keys.needs("unit"), shape)
 
 
-def _degrees(keys: Keys, count: int) -> Floats:
-    angles = keys["angles"]
-    if isinstance(angles, str):
-        angles = read_table(keys.folder_of("angles") / angles, 1, "one angle on each line")[:, 0]
-    elif isinstance(angles, dict):
-        first = angles.get("first", 0)
-        step = angles["step"] if "step" in angles else angles["arc"] / count if "arc" in angles else None
-        angles = first + np.arange(count) * ((angles["last"] - first) / max(count - 1, 1) if step is None else step)
-    return np.degrees(angles) if keys.get("angle_unit") == "radians" else angles
+def _degrees(keys: ScanKeys, count: int) -> Floats:
+    angles = keys.needs("angles")
+    if isinstance(angles, Path):
+        angles = read_table(angles, 1, "one angle on each line")[:, 0]
+    elif isinstance(angles, AngleRange):
+        angles = angles.spread(count)
+    return np.degrees(angles) if keys.angle_unit == "radians" else angles

@@ -17,7 +17,6 @@ from diffnaf.io.description import Description
 from diffnaf.io.files import files_in, naming, protect, reading
 from diffnaf.io.image_folder import read_image_folder
 from diffnaf.io.research_formats import read_naf_pickle, read_r2_gaussian
-from diffnaf.io.scan_toml import read_scan_toml
 from diffnaf.io.scanners.fips import read_fips
 from diffnaf.io.scanners.nikon import ANGLE_LISTS, read_nikon
 from diffnaf.io.scanners.rtk import ROOT, read_rtk
@@ -45,9 +44,15 @@ class _Format:
     mark: str = ""
 
 
+def _read_scan_toml(path: Path, text: str) -> Description:
+    from diffnaf.io.scan_toml import read_scan_toml  # pydantic is slow to import
+
+    return read_scan_toml(path, text)
+
+
 # A folder is read by the first of these that it has.
 _FORMATS = [
-    _Format(read_scan_toml, ("scan.toml",)),
+    _Format(_read_scan_toml, ("scan.toml",)),
     _Format(read_image_folder, ("vectors.txt",)),
     _Format(read_r2_gaussian, ("meta_data.json",)),
     _Format(read_nikon, (".xtekct",)),
@@ -58,7 +63,7 @@ _FORMATS = [
     _Format(read_tescan, (".ini",), r"source_object_distance"),
     _Format(read_fips, (".txt",), r"distancesourceorigin"),
     _Format(read_rtk, (".xml",), ROOT),
-    _Format(read_scan_toml, (".toml",), r"source_to_axis|vectors|scanner"),
+    _Format(_read_scan_toml, (".toml",), r"source_to_axis|vectors|scanner"),
 ]
 
 

@@ -34,7 +34,7 @@ def to_number(text: str) -> float:
 
 
 def mm_per(unit: str) -> float:
-    if unit.casefold() not in _MM_PER_UNIT:
+    if (unit := unit.strip()).casefold() not in _MM_PER_UNIT:
         raise InputError(f"'{unit[:30]}' is not a unit of length. Use one of m, cm, mm, um, nm or in.")
     return _MM_PER_UNIT[unit.casefold()]
 

@@ -4,23 +4,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
 
 from diffnaf.core.errors import InputError
 from diffnaf.io.files import naming
 from diffnaf.io.text import read_text
-from diffnaf.io.toml_values import (
-    Reader,
-    each,
-    flag,
-    number,
-    one_of,
-    positive,
-    read_toml,
-    table_of,
-    text,
+from diffnaf.io.toml_file import (
+    AnyCase,
+    Each,
+    Flag,
+    FromZero,
+    Number,
+    Positive,
+    Table,
+    Text,
+    Whole,
+    listed,
     version_up_to,
-    whole,
 )
 from diffnaf.methods.catalogue import method_name
 from diffnaf.runtime.settings import Variant
@@ -66,78 +68,98 @@ class Plan:
 
 def read_plan(path: Path) -> Plan:
     with naming(path):
-        keys = table_of(_readers())(read_toml(path, read_text(path)))
-        keys.pop("format_version", None)
-        for key in "subjects", "methods", "views":
-            if not keys.get(key):
-                raise InputError(f"It needs the key {key}. Add it.")
-        for label, options in keys["methods"].items():
-            options["method"] = method_name(options.get("method", label))
-        for label, subject in keys["subjects"].items():
-            if ("scan" in subject) == ("volume" in subject):
-                raise InputError(f"The subject {label} needs either a scan or a volume to simulate one from.")
-        plan = Plan(path.parent, **{"refiners": {}, "seeds": [0], "reference": next(iter(keys["methods"]))} | keys)
-        if plan.reference not in plan.methods:
-            raise InputError(f"The reference must be one of {', '.join(plan.methods)}.")
-        if len(plan.subjects) * len(plan.views) * len(plan.seeds) * len(plan.methods) > _MOST_RUNS:
-            raise InputError(f"A study may have up to {_MOST_RUNS} runs. Split it.")
-        if len({*plan.views}) < len(plan.views) or len({*plan.seeds}) < len(plan.seeds):
-            raise InputError("A view count or a seed stands twice. Remove one.")
+        study = _Study.read(path, read_text(path))
+        methods = {label: _method(label, keys) for label, keys in study.methods.items()}
+        plan = Plan(
+            path.parent,
+            subjects={label: keys.stated() for label, keys in study.subjects.items()},
+            methods=methods,
+            refiners={
+                label: keys.model_dump(by_alias=True, exclude_unset=True) for label, keys in study.refiners.items()
+            },
+            reference=study.reference or next(iter(methods)),
+            **study.model_dump(include={"views", "seeds", "size", "seconds", "data_range", "leaky"}),
+        )
         for label in plan.methods:
             plan.options(label)
     return plan
 
 
-def _readers() -> dict[str, Reader]:
-    def from_zero(value: Any) -> int:
-        return whole(value, least=0)
-
-    subject: dict[str, Reader] = {
-        "scan": text,
-        "truth": text,
-        "volume": text,
-        "layout": one_of("circle", "ring", "arrays"),
-    }
-    subject |= {"arc": positive, "panels": whole, "photons": positive}
-    method: dict[str, Reader] = {
-        "method": text,
-        "weights": text,
-        "iterations": whole,
-        "rounds": from_zero,
-        "seconds": positive,
-    }
-    method |= {"fast": flag, "published": flag, "new_views": text, "labels": text}
-    method |= {"pseudo_weight": number, "smoothing": number}
-    refiner: dict[str, Reader] = {
-        "volumes": each(text),
-        "validate": each(text),
-        "start": text,
-        "refiner": one_of("views", "volume"),
-    }
-    refiner |= {"steps": whole, "scans": whole, "size": whole, "drat": flag, "noise_branch": flag, "diffusion": flag}
-    return {
-        "format_version": version_up_to(_FORMAT_VERSION),
-        "subjects": _labelled(table_of(subject)),
-        "methods": _labelled(table_of(method)),
-        "refiners": _labelled(table_of(refiner)),
-        "views": each(whole),
-        "seeds": each(from_zero),
-        "reference": text,
-        "size": whole,
-        "seconds": positive,
-        "data_range": positive,
-        "leaky": flag,
-    }
+def _method(label: str, keys: "_Method") -> dict[str, Any]:
+    return keys.stated() | {"method": method_name(keys.method or label)}
 
 
-def _labelled(read: Reader) -> Reader:
+def _by_label(value: Any) -> dict[str, Any]:
     """Tables by label, or a list of labels that need no more."""
+    tables = value if isinstance(value, dict) else {str(label).strip(): {} for label in listed(value)}
+    for label in tables:
+        if not (label[:1].isalnum() and label.isprintable()):  # a spreadsheet would run =, +, - and @
+            raise InputError(f"The label {label!r} must begin with a letter or a digit, and be on one line.")
+    return tables
 
-    def read_labelled(value: Any) -> dict[str, Any]:
-        tables = value if isinstance(value, dict) else {label: {} for label in each(text)(value)}
-        for label in tables:
-            if not (label[:1].isalnum() and label.isprintable()):  # a spreadsheet would run =, +, - and @
-                raise InputError(f"The label {label!r} must begin with a letter or a digit, and be on one line.")
-        return {label: read(table) for label, table in tables.items()}
 
-    return read_labelled
+class _Subject(Table):
+    scan: Text | None = None
+    truth: Text | None = None
+    volume: Text | None = None
+    layout: Annotated[Literal["circle", "ring", "arrays"], AnyCase] | None = None
+    arc: Positive | None = None
+    panels: Whole | None = None
+    photons: Positive | None = None
+
+    @model_validator(mode="after")
+    def _has_views(self) -> Self:
+        if (self.scan is None) == (self.volume is None):
+            raise InputError("It needs either a scan or a volume to simulate one from.")
+        return self
+
+
+class _Method(Table):
+    method: Text | None = None
+    weights: Text | None = None
+    iterations: Whole | None = None
+    rounds: FromZero | None = None
+    seconds: Positive | None = None
+    fast: Flag | None = None
+    published: Flag | None = None
+    new_views: Text | None = None
+    labels: Text | None = None
+    pseudo_weight: Number | None = None
+    smoothing: Number | None = None
+
+
+class _Refiner(Table):
+    volumes: Each[Text] | None = None
+    set_aside: Each[Text] | None = Field(None, alias="validate")  # pydantic has a method of that name
+    start: Text | None = None
+    refiner: Annotated[Literal["views", "volume"], AnyCase] | None = None
+    steps: Whole | None = None
+    scans: Whole | None = None
+    size: Whole | None = None
+    drat: Flag | None = None
+    noise_branch: Flag | None = None
+    diffusion: Flag | None = None
+
+
+class _Study(Table):
+    format_version: Annotated[Whole, version_up_to(_FORMAT_VERSION)] = _FORMAT_VERSION
+    subjects: Annotated[dict[str, _Subject], Field(min_length=1), BeforeValidator(_by_label)]
+    methods: Annotated[dict[str, _Method], Field(min_length=1), BeforeValidator(_by_label)]
+    refiners: Annotated[dict[str, _Refiner], BeforeValidator(_by_label)] = Field(default_factory=dict)
+    views: Each[Whole]
+    seeds: Each[FromZero] = Field(default_factory=lambda: [0])
+    reference: Text | None = None
+    size: Whole | None = None
+    seconds: Positive | None = None
+    data_range: Positive | None = None
+    leaky: Flag = False
+
+    @model_validator(mode="after")
+    def _can_be_run(self) -> Self:
+        if self.reference not in (None, *self.methods):
+            raise InputError(f"The reference must be one of {', '.join(self.methods)}.")
+        if len(self.subjects) * len(self.views) * len(self.seeds) * len(self.methods) > _MOST_RUNS:
+            raise InputError(f"A study may have up to {_MOST_RUNS} runs. Split it.")
+        if len({*self.views}) < len(self.views) or len({*self.seeds}) < len(self.seeds):
+            raise InputError("A view count or a seed stands twice. Remove one.")
+        return self
