@@ -1,6 +1,7 @@
 """R2-Gaussian's folders and NAF's pickles. Both describe a circle in TIGRE's terms, and hold line integrals."""
 
 import json
+import pickle
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,8 @@ from diffnaf.core.grid import Grid
 from diffnaf.io.description import Description, refuse_unless_flat_cone
 from diffnaf.io.files import naming, reading
 from diffnaf.io.images import ImageFiles
-from diffnaf.io.safe_pickle import load_arrays
 from diffnaf.preparation.radiographs import Radiographs, Stack
+from diffnaf.runtime.memory import require_memory
 
 
 def read_r2_gaussian(path: Path, text: str) -> Description:
@@ -34,7 +35,7 @@ def read_r2_gaussian(path: Path, text: str) -> Description:
 def read_naf_pickle(path: Path) -> Description:
     """The training views. They integrate the file's `image` over metres, so the result is `image` / 1000."""
     with reading(path, "Give a pickle in NAF's layout."), naming(path):
-        scanner = load_arrays(path)
+        scanner = _load_arrays(path)
         angles, images = np.ravel(scanner["train"]["angles"]), np.asarray(scanner["train"]["projections"])
         if images.ndim != 3 or len(angles) != len(images):
             raise InputError(
@@ -66,3 +67,66 @@ def _circular_scan(
     radiographs = Radiographs(images, values="line-integral", prepared=True)
     grid = Grid(scanner["nVoxel"], voxel, scanner.get("offOrigin", 0))
     return Description(name, path, lambda: radiographs, lambda _: geometry, grid=grid)
+
+
+class _Dtype:
+    def __init__(self, code: str, *_: Any) -> None:
+        self.dtype = np.dtype(str(code))
+        if self.dtype.kind not in "buifU":
+            raise InputError(f"It holds an array of {self.dtype}. Save only arrays of numbers.")
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.dtype = self.dtype.newbyteorder(state[1])
+
+
+class _Array:
+    """Becomes an array through `np.asarray`."""
+
+    def __init__(self, *_: Any) -> None:
+        self._values = np.empty(0)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        _, shape, dtype, is_fortran, raw = state
+        self._values = _from_buffer(raw, dtype, shape, "F" if is_fortran else "C")._values
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._values, dtype, copy=copy)
+
+    def __float__(self) -> float:
+        return float(self._values.item())
+
+
+def _from_buffer(raw: bytes, dtype: _Dtype, shape: Any, order: Any, axes: Any = None) -> _Array:
+    array, flat = _Array(), np.frombuffer(raw, dtype.dtype)
+    array._values = flat.reshape(shape, order=order) if axes is None else flat.reshape(shape).transpose(axes)
+    return array
+
+
+_STAND_INS = {
+    ("numpy", "dtype"): _Dtype,
+    ("numpy", "ndarray"): _Array,
+    ("numpy.core.multiarray", "_reconstruct"): _Array,
+    ("numpy.core.multiarray", "scalar"): lambda dtype, raw: np.frombuffer(raw, dtype.dtype).item(),
+    ("numpy.core.numeric", "_frombuffer"): _from_buffer,
+    ("_codecs", "encode"): lambda text, _: text.encode("latin-1"),  # how protocol 2 spells bytes
+    ("__builtin__", "bytes"): lambda: b"",
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        stand_in = _STAND_INS.get((module.replace("numpy._core", "numpy.core"), name))
+        if stand_in is None:
+            raise InputError(f"It names {module}.{name}, which could run code. Save only NumPy arrays and plain data.")
+        return stand_in
+
+
+def _load_arrays(path: Path) -> Any:
+    """A pickle of plain data and NumPy numbers, without running anything that it names.
+
+    Even NumPy's own constructors are not handed to the file, since a crafted dtype state can corrupt memory. Stand-ins
+    collect the type code, shape and bytes, and the arrays are built here.
+    """
+    require_memory(2 * path.stat().st_size, "Reading it", "Save it without its reference volume and validation views.")
+    with path.open("rb") as file:
+        return _Unpickler(file).load()

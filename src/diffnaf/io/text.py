@@ -10,7 +10,13 @@ LARGEST_TEXT_BYTES = 16_000_000
 MOST_VIEWS = 20_000
 NUMBER = re.compile(r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 _LARGEST_NUMBER = 1e15
-_MM_PER_UNIT = {"m": 1e3, "cm": 10.0, "mm": 1.0, "um": 1e-3, "\N{GREEK SMALL LETTER MU}m": 1e-3, "nm": 1e-6, "in": 25.4}
+# In the spellings of people, scanners, NIfTI and ImageJ, which escapes the micro sign.
+MM_PER_UNIT = {
+    **dict.fromkeys(["m", "meter"], 1e3),
+    **{"cm": 10.0, "mm": 1.0, "nm": 1e-6},
+    **dict.fromkeys(["um", "\N{GREEK SMALL LETTER MU}m", "\\u00b5m", "micron", "microns"], 1e-3),
+    **dict.fromkeys(["in", "inch"], 25.4),
+}
 
 
 def read_text(path: Path) -> str:
@@ -34,9 +40,9 @@ def to_number(text: str) -> float:
 
 
 def mm_per(unit: str) -> float:
-    if (unit := unit.strip()).casefold() not in _MM_PER_UNIT:
+    if (unit := unit.strip()).casefold() not in MM_PER_UNIT:
         raise InputError(f"'{unit[:30]}' is not a unit of length. Use one of m, cm, mm, um, nm or in.")
-    return _MM_PER_UNIT[unit.casefold()]
+    return MM_PER_UNIT[unit.casefold()]
 
 
 class Entries:

@@ -13,31 +13,27 @@ from diffnaf.core.grid import Grid
 from diffnaf.core.volume import Volume
 from diffnaf.io.files import check_volume_size, check_writable, files_in, reading, replacing
 from diffnaf.io.images import TIFF, ImageFiles
-from diffnaf.io.nifti import read_nifti, write_nifti
-from diffnaf.io.nrrd_file import read_nrrd, write_nrrd
-from diffnaf.io.tiff_stack import read_tiff_stack, write_tiff_stack
+from diffnaf.io.volume_files import (
+    read_nifti,
+    read_npy,
+    read_nrrd,
+    read_tiff_stack,
+    write_nifti,
+    write_npy,
+    write_nrrd,
+    write_tiff_stack,
+)
 
 log = logging.getLogger(__name__)
 
 _DICOM = (".dcm", ".dicom")
 
 
-def _read_npy(path: Path) -> tuple[np.ndarray, None]:
-    stored = np.load(path, mmap_mode="r")
-    check_volume_size(path, stored.shape)
-    return np.array(stored), None
-
-
-def _write_npy(volume: Volume, path: Path) -> None:
-    with path.open("wb") as file:
-        np.save(file, volume.values)
-
-
 _FORMATS = {
     (".nii", ".nii.gz"): (read_nifti, write_nifti),
     TIFF: (read_tiff_stack, write_tiff_stack),
     (".nrrd",): (read_nrrd, write_nrrd),
-    (".npy",): (_read_npy, _write_npy),
+    (".npy",): (read_npy, write_npy),
 }
 VOLUME_FILES = tuple(ending for endings in _FORMATS for ending in endings)
 

@@ -30,7 +30,7 @@ def read_nikon(path: Path, text: str) -> Description:
     def length(key: str) -> float:
         return mm * entries.number(key, default=0)
 
-    # Older files place the axis on the detector's top and bottom edges, newer ones at the object.
+    # Older files place the centre of rotation on the detector's top and bottom edges, newer ones at the object.
     top, bottom, raised = length("CentreOfRotationTop"), length("CentreOfRotationBottom"), length("DetectorOffsetY")
     offset = (top + bottom) / 2 + length("ObjectOffsetX") * to_detector / to_axis - length("DetectorOffsetX")
     table = replace(

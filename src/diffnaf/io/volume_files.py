@@ -1,0 +1,104 @@
+"""Volumes in one file: NIfTI, ImageJ's TIFF, NRRD and .npy.
+
+A reader gives the values [x, y, z] and, if the file has one, their affine in mm and in NIfTI's frame: right, anterior,
+superior.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import nrrd
+import numpy as np
+import tifffile
+
+from diffnaf.core.grid import Grid
+from diffnaf.core.volume import Volume
+from diffnaf.io.files import check_volume_size
+from diffnaf.io.text import MM_PER_UNIT
+
+_AXES = "xyz"
+
+
+def read_nifti(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    image: Any = nibabel.load(path)
+    check_volume_size(path, image.shape)
+    scale = MM_PER_UNIT.get(image.header.get_xyzt_units()[0], 1.0)
+    image = nibabel.squeeze_image(image)
+    return image.get_fdata(dtype=np.float32), np.diag([scale, scale, scale, 1]) @ image.affine
+
+
+def write_nifti(volume: Volume, path: Path) -> None:
+    image = nibabel.Nifti1Image(volume.values, volume.grid.affine)
+    image.header.set_xyzt_units("mm")
+    image.set_qform(volume.grid.affine, "scanner")
+    image.set_sform(volume.grid.affine, "scanner")
+    image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", json.dumps(volume.record).encode()))
+    image.to_file_map(image.make_file_map({"image": str(path)}))
+
+
+def read_tiff_stack(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+    with tifffile.TiffFile(path) as file:
+        check_volume_size(path, file.series[0].shape)
+        # A stack saved page by page has a series for each.
+        values = file.asarray(key=slice(None) if len(file.series) > 1 else None).T
+        stated, resolution = file.imagej_metadata or {}, file.pages.first.resolution
+    if stated.get("images") == 1:
+        values = values[..., None]
+    if (mm := MM_PER_UNIT.get(str(stated.get("unit")).casefold())) is None:
+        return values, None
+    voxel = mm * np.array([1 / resolution[0], 1 / resolution[1], stated.get("spacing", 1)])
+    affine = Grid((1, 1, 1), voxel).affine
+    affine[:3, 3] = -voxel * [stated.get(f"{axis}origin", 0) for axis in _AXES]
+    return values, affine
+
+
+def write_tiff_stack(volume: Volume, path: Path) -> None:
+    """A stack [z, y, x], with its voxel size where ImageJ and Fiji look for it."""
+    x, y, z = voxel = volume.grid.voxel
+    # ImageJ's origin is the index at which a coordinate is 0.
+    origin = {f"{axis}origin": float(at) for axis, at in zip(_AXES, -volume.grid.affine[:3, 3] / voxel, strict=True)}
+    shown = {"min": float(volume.values.min()), "max": float(volume.values.max())}
+    metadata = {"axes": "ZYX", "unit": "mm", "spacing": z, **origin, **shown, "Info": json.dumps(volume.record)}
+    tifffile.imwrite(path, volume.values.T, imagej=True, resolution=(1 / x, 1 / y), metadata=metadata)
+
+
+def read_nrrd(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+    check_volume_size(path, nrrd.read_header(str(path))["sizes"])
+    values, header = nrrd.read(str(path))
+    if values.ndim != 3 or not header.keys() & {"space directions", "spacings"}:
+        return values, None
+    affine = np.eye(4)
+    affine[:3, :3] = (
+        np.transpose(header["space directions"]) if "space directions" in header else np.diag(header["spacings"])
+    )
+    affine[:3, 3] = header.get("space origin", 0)
+    space = header.get("space", "").lower()
+    leftward, backward = space.startswith(("left", "la", "lp")), "posterior" in space or space == "lps"
+    return values, np.diag([1 - 2 * leftward, 1 - 2 * backward, 1, 1]) @ affine
+
+
+def write_nrrd(volume: Volume, path: Path) -> None:
+    header = {
+        "space": "right-anterior-superior",
+        "space directions": np.diag(volume.grid.voxel),
+        "space origin": volume.grid.affine[:3, 3],
+        "space units": ["mm"] * 3,
+        "kinds": ["domain"] * 3,
+        "encoding": "raw",
+        "diffnaf": json.dumps(volume.record),
+    }
+    with path.open("wb") as file:
+        nrrd.write(file, volume.values, header)
+
+
+def read_npy(path: Path) -> tuple[np.ndarray, None]:
+    stored = np.load(path, mmap_mode="r")
+    check_volume_size(path, stored.shape)
+    return np.array(stored), None
+
+
+def write_npy(volume: Volume, path: Path) -> None:
+    with path.open("wb") as file:
+        np.save(file, volume.values)
