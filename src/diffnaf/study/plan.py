@@ -1,5 +1,6 @@
 """A study's TOML file."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from itertools import product
@@ -24,8 +25,10 @@ from diffnaf.io.toml_file import (
     listed,
     version_up_to,
 )
-from diffnaf.methods.catalogue import method_name
+from diffnaf.methods.catalogue import METHODS, method_name
 from diffnaf.runtime.settings import Variant
+
+log = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
 _MOST_RUNS = 100_000
@@ -60,7 +63,9 @@ class Plan:
 
     def options(self, label: str) -> dict[str, Any]:
         """For `reconstruct`, but for the weights."""
-        options: dict[str, Any] = {"seconds": self.seconds} | self.methods[label]
+        options = dict(self.methods[label])
+        if self.seconds is not None and "seconds" in METHODS[options["method"]].options:
+            options.setdefault("seconds", self.seconds)
         variant = {part.name: options.pop(part.name) for part in fields(Variant) if part.name in options}
         options.pop("weights", None)
         return options | {"variant": Variant(**variant)}
@@ -70,7 +75,7 @@ def read_plan(path: Path) -> Plan:
     with naming(path):
         study = _Study.read(path, read_text(path))
         methods = {label: _method(label, keys) for label, keys in study.methods.items()}
-        plan = Plan(
+        return Plan(
             path.parent,
             subjects={label: keys.stated() for label, keys in study.subjects.items()},
             methods=methods,
@@ -80,13 +85,16 @@ def read_plan(path: Path) -> Plan:
             reference=study.reference or next(iter(methods)),
             **study.model_dump(include={"views", "seeds", "size", "seconds", "data_range", "leaky"}),
         )
-        for label in plan.methods:
-            plan.options(label)
-    return plan
 
 
 def _method(label: str, keys: "_Method") -> dict[str, Any]:
-    return keys.stated() | {"method": method_name(keys.method or label)}
+    """Without the keys that it ignores, which files of this version may have. Weights are refused when it is run."""
+    name = method_name(keys.method or label)
+    Variant(**keys.model_dump(include={part.name for part in fields(Variant)}, exclude_unset=True))  # checks them
+    ignored = keys.model_fields_set - METHODS[name].options - {"method", "fast", "weights"}
+    if ignored:
+        log.info("The method %s takes no %s, which is left out.", label, " or ".join(sorted(ignored)))
+    return {key: value for key, value in keys.stated().items() if key not in ignored} | {"method": name}
 
 
 def _by_label(value: Any) -> dict[str, Any]:
