@@ -166,6 +166,14 @@ def test_naf_pickle(protocol, order, research_scan, tmp_path):
     assert load_scan(tmp_path / "scan.pickle").grid == research_scan.grid
 
 
+def test_a_square_naf_detector_follows_the_generator(tmp_path):
+    train = {"angles": ANGLES, "projections": np.ones((3, 8, 8))}
+    content = SCANNER | {"nDetector": [8, 8], "dDetector": [2, 1.5], "dVoxel": [1] * 3, "train": train}
+    (tmp_path / "scan.pickle").write_bytes(pickle.dumps(content))
+    geometry = load_scan(tmp_path / "scan.pickle").geometry
+    np.testing.assert_allclose([geometry.row_step[0], geometry.column_step[0]], [(0, 0, -2), (0, 1.5, 0)])
+
+
 def test_a_pickle_cannot_run_code(tmp_path):
     class MakesFolder:
         def __reduce__(self):

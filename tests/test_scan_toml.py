@@ -127,7 +127,7 @@ def test_a_saved_scan_keeps_its_weights_grid_and_unknowns(tmp_path):
         (CIRCLE.replace("12 cm", "12 ells"), "not a unit of length"),
         (CIRCLE.replace('"12 cm"', "12,5"), "line 1"),
         (DISTANCES, "needs the key angles"),
-        (DISTANCES + "angles = [0, 90]", "describes 2 views, but there are 6"),
+        (DISTANCES + "angles = [0, 90]", "describes 2 views, but .* holds 6"),
         (CIRCLE + 'beam = "parallel"', "parallel beam"),
         (CIRCLE + 'detector = "curved"', "curved detector"),
         (CIRCLE + 'stagger = "1 mm"', "no meaning in the layout 'circle'"),

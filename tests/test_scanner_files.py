@@ -10,9 +10,10 @@ import pytest
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
 
 from diffnaf import Geometry, InputError, inspect, load_scan, reconstruct
-from diffnaf.io.scans import describe
+from diffnaf.io.scans import describe, open_scan
 from diffnaf.io.tables import read_numbered_angles
 from diffnaf.io.text import Entries
 
@@ -88,6 +89,14 @@ def test_rtk_agrees_with_its_own_matrices(real_scans, tmp_path):
     np.testing.assert_allclose([-7 + 2 * columns[:, 0], -3 + 1.5 * rows[:, 0]], [u / scale, v / scale], atol=1e-6)
 
 
+def off_axis(degrees, shift=1.2, roll=1.5):
+    """As CIL reads Nikon: the axis stands to the right of the central ray, and its top leans left."""
+    turns = Rotation.from_euler("z", -np.asarray(degrees)[:, None], degrees=True)
+    scanner = np.array([(-shift, -120, 0), (-shift, 80, 0), (2.8, 0, 0), (0, 0, -2.8)])
+    scanner = Rotation.from_euler("y", roll, degrees=True).apply(scanner)
+    return Geometry(scanner @ turns.as_matrix().mT, (28, 36))
+
+
 STEPS = np.arange(21) * 18.0
 NIKON = """[XTekCT]\nName=part\nSrcToObject=120\nSrcToDetector=200\nDetectorPixelsX=36\nDetectorPixelsY=28
 DetectorPixelSizeX=2.8\nDetectorPixelSizeY=2.8\nProjections=20\nInitialAngle=0\nAngularStep=18\nWhiteLevel=50000
@@ -110,7 +119,7 @@ RTK = (
 )
 # The settings, the images' names, and a true geometry that differs from the file's wherever the format leaves it open.
 FOLDERS = {
-    "part.xtekct": (NIKON, "part_{:04}.tif", exact.turntable(STEPS, offset=2, roll=1.5)),
+    "part.xtekct": (NIKON, "part_{:04}.tif", off_axis(STEPS)),
     "part~00.log": (SKYSCAN_LOG, "part~00{:08}.tif", exact.turntable(-STEPS[:-1], offset=-3, lift=4.5 * 2.8)),
     "part.pca": (PCA, "part{:05}.tif", exact.turntable(STEPS, offset=-1.5 * 2.8)),
     "Acquisition settings XRE.txt": (XRE, "scan_{:06}.tif", exact.turntable(STEPS, offset=2.8)),
@@ -149,7 +158,109 @@ def test_nikons_measured_angles_are_preferred(name, sign, tmp_path):
     measured = STEPS + np.sin(STEPS)
     (tmp_path / name).write_text("Proj\tAngle\n" + "".join(f"{n}:\t{sign * a}\n" for n, a in enumerate(measured, 1)))
     found = describe(tmp_path).place(np.empty((21, 28, 36)))
-    np.testing.assert_allclose(found.vectors, exact.turntable(measured[:-1], offset=2, roll=1.5).vectors, atol=1e-9)
+    np.testing.assert_allclose(found.vectors, off_axis(measured[:-1]).vectors, atol=1e-9)
+
+
+def write_scan(folder, name, text, pattern, geometry, first=0):
+    (folder / pattern).parent.mkdir(exist_ok=True, parents=True)
+    (folder / name).write_text(text)
+    for number, image in enumerate(exact.counts(geometry), first):
+        tifffile.imwrite(folder / pattern.format(number), image)
+
+
+def assert_opens_as(path, geometry):
+    source = open_scan(describe(path))
+    np.testing.assert_allclose(source.geometry.vectors[: source.distinct_views()], geometry.vectors, atol=1e-6)
+    assert np.array_equal(list(source.radiographs.images[range(len(geometry))]), exact.counts(geometry))
+
+
+@pytest.mark.parametrize(
+    ("keys", "shift", "roll"),
+    [
+        ("CentreOfRotationTop=1\nCentreOfRotationBottom=3", 1.2, np.degrees(np.arctan(2 / 78.4))),
+        ("CentreOfRotationTop=1\nCentreOfRotationBottom=3\nObjectOffsetX=-9\nObjectRoll=0", -9, 0),
+    ],
+)
+def test_nikons_newer_keys_take_the_place_of_the_older(keys, shift, roll, tmp_path):
+    geometry = off_axis(STEPS[:-1], shift, roll)
+    write_scan(tmp_path, "part.xtekct", NIKON.partition("ObjectOffsetX")[0] + keys, "part_{:04}.tif", geometry, 1)
+    assert_opens_as(tmp_path, geometry)
+
+
+@pytest.mark.parametrize("stated", ["run 2\\shots", "D:\\CT data\\run 2\\shots\\"])
+def test_nikons_input_folder(stated, tmp_path):
+    text = f"{NIKON}\nInputFolderName={stated}"
+    write_scan(tmp_path, "part.xtekct", text, "run 2/shots/part_{:04}.tif", off_axis(STEPS), 1)
+    assert_opens_as(tmp_path, off_axis(STEPS[:-1]))
+
+
+@pytest.mark.parametrize("lost", [0, 6])
+def test_a_closing_image_does_not_make_up_for_a_missing_one(lost, tmp_path):
+    write_scan(tmp_path, "part.xtekct", NIKON, "part_{:04}.tif", off_axis(STEPS), 1)
+    (tmp_path / f"part_{lost + 1:04}.tif").unlink()
+    assert_opens_as(tmp_path, off_axis(np.delete(STEPS[:-1], lost)))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "images", "sign", "offset"),
+    [
+        ("part.pca", PCA.replace("=20\n", "=21\n"), 21, -1, 1.5 * 2.8),
+        ("XRE.txt", XRE.replace("= 21", "= 20"), 20, 1, 2.8),
+        ("XRE.txt", XRE.replace("= 21", "= 20"), 21, 1, 2.8),
+    ],
+    ids=range(3),
+)
+def test_the_images_tell_whether_a_makers_count_closes_the_turn(name, text, images, sign, offset, tmp_path):
+    write_scan(tmp_path, name, text, "part{:05}.tif", exact.turntable(sign * STEPS[:images], offset=offset))
+    assert_opens_as(tmp_path, exact.turntable(sign * STEPS[:-1], offset=offset))
+
+
+CENTRED_LOG = SKYSCAN_LOG.replace("(line)=18", "(line)=13.5")
+
+
+@pytest.mark.parametrize("scanner", ["Skyscan1172", "Skyscan1076"])
+def test_skyscan_counts_its_arc_file(scanner, tmp_path):
+    text, geometry = f"Scanner={scanner}\n" + CENTRED_LOG.replace("  20", "21"), exact.turntable(-STEPS[:-1])
+    write_scan(tmp_path, "part.log", text, "part~00{:04}.tif", geometry)
+    tifffile.imwrite(tmp_path / "part~00_arc.tif", np.zeros((20, 36), np.uint16))
+    assert_opens_as(tmp_path, geometry)
+    assert inspect(tmp_path)["views"] == 20
+
+
+@pytest.mark.parametrize(("stated", "told"), [("CW", "clockwise"), ("CC", "anticlockwise")])
+def test_skyscans_direction_is_told_as_it_is_stated(stated, told, tmp_path):
+    (tmp_path / "part.log").write_text(SKYSCAN_LOG.replace("=CC", f"={stated}"))
+    assert inspect(tmp_path)["rotation"] == told
+    sources = describe(tmp_path).place(np.empty((20, 28, 36))).source
+    assert (np.cross(sources[0], sources[1])[2] < 0) == (stated == "CW")
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_connected_scans_are_taken_whole(sign, tmp_path):
+    parts = [exact.turntable(-STEPS[:-1], (14, 36)).shifted((0, 0, sign * height)) for height in (-13, 0, 13)]
+    for number, geometry in enumerate(parts):
+        text = (
+            SKYSCAN_LOG.replace("Rows=28", "Rows=14").replace("(line)=18", "(line)=6.5").replace("~00", f"~0{number}")
+        )
+        text += f"\nNumber of connected scans=3\nScanning position={20 + 13 * number:.3f} mm"
+        write_scan(tmp_path, f"part~0{number}.log", text, f"part~0{number}{{:08}}.tif", geometry)
+    shutil.copy(tmp_path / "part~00.log", tmp_path / "part.log")
+    assert_opens_as(tmp_path, Geometry(np.concatenate([part.vectors for part in parts]), (14, 36)))
+    assert len(load_scan(tmp_path / "part~01.log")) == 20
+
+
+def test_rtks_older_angles_and_its_collimator(tmp_path):
+    jaws = "<CollimationUInf>10</CollimationUInf><CollimationUSup>1.79769313486232e+308</CollimationUSup>"
+    text = RTK.replace("GantryAngle", "Angle").replace("<P", f"{jaws}<CollimationVSup>5</CollimationVSup><P", 1)
+    (tmp_path / "geometry.xml").write_text(text)
+    write_metaimage(
+        tmp_path / "views.mha", np.zeros((20, 28, 36)), "Offset = -49 -37.8 0\nElementSpacing = 2.8 2.8 1\n"
+    )
+    scan = load_scan(tmp_path, values="line-integral")
+    np.testing.assert_allclose(scan.geometry.source[5], (120, 0, 0), atol=1e-9)
+    # At the isocentre, pixels lie 1.68 mm apart.
+    v, u = 1.68 * (np.indices((28, 36)) - np.array([13.5, 17.5])[:, None, None])
+    assert ((scan.weights > 0) == ((u > -10) & (v < 5))).all()
 
 
 @pytest.mark.parametrize(

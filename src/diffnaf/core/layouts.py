@@ -20,6 +20,7 @@ class Turntable:
     The centre of rotation is at `axis_column` in the middle of the image, and the axis leans anticlockwise by `roll`
     degrees. The central plane lands on `central_row`. Both default to the middle. The source climbs the axis by `rise`
     mm in each turn. With a `horizontal` axis, z grows with the column number, and rows and columns exchange roles.
+    With `axis_shift`, the axis itself stands that many mm to the right of the ray to `axis_column`.
     """
 
     source_to_axis: float
@@ -31,6 +32,7 @@ class Turntable:
     roll: float = 0.0
     horizontal: bool = False
     rise: float = 0.0
+    axis_shift: float = 0.0
 
     def __post_init__(self) -> None:
         check_distances(self.source_to_axis, self.source_to_detector, self.pixel)
@@ -51,16 +53,20 @@ class Turntable:
         if self.horizontal:
             circle = Geometry(circle.vectors * np.array([1, 1, 1, -1])[:, None], (along, across)).transposed()
         turned = np.abs(self.degrees - self.degrees[0]) / 360
-        return circle.rolled(self.roll).shifted(np.outer(self.rise * (turned - turned.max() / 2), [0, 0, 1]))
+        circle = circle.rolled(self.roll)
+        climb = np.outer(self.rise * (turned - turned.max() / 2), [0, 0, 1])
+        return circle.shifted(climb - self.axis_shift * circle.unit_steps[:, int(not self.horizontal)])
 
     def facts(self, detector_shape: tuple[int, int] | None) -> dict[str, Any]:
         offset = None
         if detector_shape is not None and self.axis_column is not None:
             offset = self.axis_column - (detector_shape[not self.horizontal] - 1) / 2
+            offset += self.axis_shift * self.source_to_detector / self.source_to_axis / self.pixel[not self.horizontal]
         backward = bool(self.degrees[-1] < self.degrees[0])
         return angle_facts(0.0 - self.degrees if backward else self.degrees) | {
             "angle_step_deg": np.abs(np.diff(self.degrees).mean()) if len(self.degrees) > 1 else None,
             "rotation": "clockwise" if backward else "anticlockwise",
+            "rotation_of": "the object",
             "source_to_axis_mm": self.source_to_axis,
             "source_to_detector_mm": self.source_to_detector,
             "pixel_mm": self.pixel,

@@ -1,26 +1,29 @@
 """What a scan's files say, before any pixel is read."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from diffnaf.core.errors import InputError
-from diffnaf.core.geometry import Geometry
+from diffnaf.core.geometry import Floats, Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.core.layouts import Turntable
 from diffnaf.core.scan import Unknown
 from diffnaf.io.images import ImageFiles
-from diffnaf.io.series import numbered_images, reference_images
+from diffnaf.io.numbering import Expected
+from diffnaf.io.references import with_references
+from diffnaf.io.series import numbered_images
 from diffnaf.io.text import Entries
 from diffnaf.preparation.radiographs import Radiographs, Stack
 
 
 @dataclass(frozen=True)
 class Description:
-    """`find` looks for the images, and `place` gives their geometry, which may have fewer views than they.
+    """`find` looks for the images. `place` gives the geometry for a stack with none missing, and may have fewer views.
 
     `facts` are what the file alone tells, under the names that `inspect` prints. `unknowns` are left to calibration.
+    With `fills_a_turn`, `place` spreads any number of images evenly over one turn.
     """
 
     format: str
@@ -31,43 +34,53 @@ class Description:
     unknowns: frozenset[Unknown] = frozenset()
     assumed: tuple[str, ...] = ()
     grid: Grid | None = None
+    fills_a_turn: bool = False
 
 
-def with_references(
-    images: ImageFiles, folder: Path, flat: str | None = None, dark: str | None = None, **more: Any
-) -> Radiographs:
-    """Images with the flats, darks and masks that lie in a folder. `flat` and `dark` are a scanner's names for them."""
-    flats, darks = reference_images(folder, "flat", flat), reference_images(folder, "dark", dark)
-    masks = reference_images(folder, "mask")
-    return Radiographs(images, flats, darks, masks, prepared=images.are_prepared(), **more)
+@dataclass(frozen=True)
+class ScannerImages:
+    """Where a laboratory scanner keeps its views, and what it says of them. `detector` is for `with_references`."""
+
+    folder: Path
+    prefix: str
+    counts: tuple[int, ...]
+    shape: tuple[int, int] | None = None
+    detector: dict[str, Any] = field(default_factory=dict)
+    from_one: bool = True
+
+    def views(self) -> ImageFiles:
+        return numbered_images(self.folder, Expected(self.counts, from_one=self.from_one), self.prefix)
+
+    def shape_of(self, images: Stack) -> tuple[int, int]:
+        rows, columns = images.shape[1:]
+        if self.shape not in (None, (rows, columns)):
+            raise InputError(
+                f"It describes images of shape {self.shape}, but they are {(rows, columns)}. If they were binned or "
+                "cropped, describe them in a scan.toml."
+            )
+        return rows, columns
 
 
 def turntable_scan(
     name: str,
     entries: Entries,
     table: Turntable,
-    shape: tuple[int, int] | None,
+    files: ScannerImages,
     unknowns: set[Unknown],
     assumed: list[str],
-    prefix: str = "",
-    **detector: Any,
+    degrees: Callable[[int], Floats] | None = None,
 ) -> Description:
-    """A laboratory scanner's scan. Its images may be one more than its angles, where the last closes the turn."""
-    folder, views = entries.path.parent, len(table.degrees)
+    """A laboratory scanner's scan. `degrees` gives the angles of so many images, where they depend on their number."""
 
     def find() -> Radiographs:
-        return with_references(numbered_images(folder, (views, views + 1), prefix), folder, **detector)
+        return with_references(files.views(), files.folder, **files.detector)
 
     def place(images: Stack) -> Geometry:
-        rows, columns = images.shape[1:]
-        if shape not in (None, (rows, columns)):
-            raise InputError(
-                f"It describes images of shape {shape}, but they are {(rows, columns)}. If they were binned or "
-                "cropped, describe them in a scan.toml."
-            )
-        return table.geometry((rows, columns))
+        return replace(table, degrees=degrees(len(images)) if degrees else table.degrees).geometry(
+            files.shape_of(images)
+        )
 
-    facts = table.facts(shape) | {"air": detector.get("air"), "entries": entries.used}
+    facts = table.facts(files.shape) | {"air": files.detector.get("air"), "entries": entries.used}
     return Description(name, entries.path, find, place, facts, frozenset(unknowns), tuple(assumed))
 
 

@@ -2,19 +2,32 @@
 
 import json
 import re
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pydicom
+from pydicom.encaps import generate_frames
 from pydicom.misc import is_dicom
 from pydicom.pixels import apply_modality_lut, pixel_array
 
 from diffnaf.core.errors import InputError
 from diffnaf.core.volume import Volume
 from diffnaf.io.files import check_volume_size, check_writable, files_in, reading, replacing
+from diffnaf.io.volume_files import Stored
 
 _MAKER = "diffnaf"
+_AIR = -1000  # HU
+# pydicom reads these only through further packages, of which the usual one is under the GPL.
+_DECODERS: dict[str, Callable[[bytes], np.ndarray]] = {
+    pydicom.uid.JPEGExtended12Bit: imagecodecs.jpeg_decode,
+    pydicom.uid.JPEGLossless: imagecodecs.jpeg_decode,
+    pydicom.uid.JPEGLosslessSV1: imagecodecs.jpeg_decode,
+    pydicom.uid.JPEGLSLossless: imagecodecs.jpegls_decode,
+    pydicom.uid.JPEGLSNearLossless: imagecodecs.jpegls_decode,
+}
 _LARGEST_STORED = 2**15 - 1
 _REQUIRED_BUT_UNKNOWN = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "PatientPosition", "ReferringPhysicianName"),
@@ -22,8 +35,8 @@ _REQUIRED_BUT_UNKNOWN = (
 )
 
 
-def read_series(folder: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Rescaled values [column, row, slice], and their affine in NIfTI's frame (right, anterior, superior)."""
+def read_series(folder: Path) -> Stored:
+    """With its values rescaled."""
     headers = {}
     for path in filter(is_dicom, files_in(folder)):
         with reading(path):
@@ -51,11 +64,31 @@ def read_series(folder: Path) -> tuple[np.ndarray, np.ndarray]:
     slices = []
     for path in paths:
         with reading(path):
-            slices.append(apply_modality_lut(pixel_array(path), headers[path]).astype(np.float32))
+            slices.append(apply_modality_lut(_pixels(path, headers[path]), headers[path]).astype(np.float32))
     between_rows, between_columns = map(float, first.PixelSpacing)
     affine = np.eye(4)
     affine[:3] = np.column_stack([between_columns * along_row, between_rows * down_column, step, positions[paths[0]]])
-    return np.stack(slices).T, np.diag([-1, -1, 1, 1]) @ affine
+    record = {"unit": "HU"} if _is_hounsfield(first) else {}
+    return Stored(np.stack(slices).T, np.diag([-1, -1, 1, 1]) @ affine, json.dumps(record))
+
+
+def _pixels(path: Path, header: pydicom.Dataset) -> np.ndarray:
+    decode = _DECODERS.get(header.file_meta.TransferSyntaxUID)
+    if decode is None:
+        return pixel_array(path)
+    (frame,) = generate_frames(pydicom.dcmread(path).PixelData, number_of_frames=1)
+    # The codecs know of no sign, which is the highest of the stored bits.
+    spare = 32 - header.BitsStored
+    bits = decode(frame).astype(np.uint32) << spare
+    return (bits.view(np.int32) if header.PixelRepresentation else bits) >> spare
+
+
+def _is_hounsfield(header: pydicom.Dataset) -> bool:
+    """The standard takes CT that names no unit as HU. Industrial scanners store grey values so, but none below 0."""
+    if header.get("RescaleType"):
+        return bool(header.RescaleType == "HU")
+    is_ct = header.get("SOPClassUID") == pydicom.uid.CTImageStorage
+    return is_ct and (float(header.get("RescaleIntercept") or 0) <= _AIR or header.PixelRepresentation == 1)
 
 
 def write_series(volume: Volume, folder: Path) -> None:

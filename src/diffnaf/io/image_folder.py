@@ -12,9 +12,11 @@ from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.layouts import geometry_facts
 from diffnaf.core.scan import Scan
-from diffnaf.io.description import Description, with_references
+from diffnaf.io.description import Description
 from diffnaf.io.files import replacing
 from diffnaf.io.images import PREPARED
+from diffnaf.io.numbering import Expected
+from diffnaf.io.references import with_references
 from diffnaf.io.series import numbered_images
 from diffnaf.io.tables import read_vectors, write_vectors
 from diffnaf.preparation.radiographs import Radiographs, Stack
@@ -24,7 +26,7 @@ def read_image_folder(path: Path, text: str) -> Description:
     vectors = read_vectors(path)
 
     def find() -> Radiographs:
-        return with_references(numbered_images(path.parent, [len(vectors)]), path.parent)
+        return with_references(numbered_images(path.parent, Expected([len(vectors)])), path.parent)
 
     def place(images: Stack) -> Geometry:
         return Geometry(vectors, (images.shape[1], images.shape[2]))

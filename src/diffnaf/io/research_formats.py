@@ -41,8 +41,8 @@ def read_naf_pickle(path: Path) -> Description:
             raise InputError(
                 f"It has {len(angles)} angles, but projections of shape {images.shape}. Give one for each."
             )
-        # The loader's order is [columns, rows] and the generator's is [rows, columns]; the images tell which.
-        by_rows = tuple(np.asarray(scanner["nDetector"])) == images.shape[1:] != images.shape[:0:-1]
+        # The generator hands TIGRE [rows, columns]. NAF's loader reads [columns, rows], and some files follow that.
+        by_rows = tuple(np.asarray(scanner["nDetector"])) == images.shape[1:]
         pixel = np.asarray(scanner["dDetector"])[:: 1 if by_rows else -1]
         return _circular_scan("NAF", path, scanner, angles, images, pixel, scanner["dVoxel"])
 
@@ -50,7 +50,7 @@ def read_naf_pickle(path: Path) -> Description:
 def _circular_scan(
     name: str, path: Path, scanner: Mapping[str, Any], angles: ArrayLike, images: Stack, pixel: Any, voxel: Any
 ) -> Description:
-    mode = str(scanner.get("mode", "cone")).lower()
+    mode = str(scanner.get("mode", "cone")).strip().lower()
     refuse_unless_flat_cone(parallel=mode == "parallel")
     if mode != "cone":
         raise InputError(f"Its mode is '{mode}'. Only cone-beam scans can be reconstructed.")

@@ -58,6 +58,10 @@ class AngleRange(Table):
             raise InputError("Give one of step, last and arc, as in { first = 0, step = 18 }.")
         return self
 
+    def extent(self) -> float:
+        """0 if only the step is given."""
+        return self.arc or 0 if self.last is None else self.last - self.first
+
     def spread(self, count: int) -> np.ndarray:
         if self.last is not None:
             return np.linspace(self.first, self.last, count)

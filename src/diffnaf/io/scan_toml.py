@@ -1,7 +1,6 @@
 """scan.toml: a short description, written by hand, of any scanner."""
 
-from dataclasses import replace
-from math import prod
+from math import isclose, prod
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,13 @@ from diffnaf.core.geometry import Floats, Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.core.layouts import Turntable, angle_facts, check_distances, source_arrays, source_ring
 from diffnaf.core.scan import Unknown
-from diffnaf.io.description import Description, refuse_unless_flat_cone, with_references
-from diffnaf.io.images import ImageFiles, Raw
+from diffnaf.io.description import Description, refuse_unless_flat_cone
+from diffnaf.io.image_formats import IMAGE_FILES, Raw
+from diffnaf.io.numbering import Expected
+from diffnaf.io.references import with_references
 from diffnaf.io.scan_keys import AngleRange, ScanKeys, read_keys
-from diffnaf.io.series import matching_images, numbered_images
-from diffnaf.io.tables import read_table, read_vectors
+from diffnaf.io.series import matching_images, matching_views, numbered_images
+from diffnaf.io.tables import in_degrees, read_angles, read_vectors
 from diffnaf.preparation.radiographs import Radiographs, Stack
 
 _DISTANCES = ("source_to_axis", "source_to_detector", "pixel")
@@ -39,7 +40,10 @@ def read_scan_toml(path: Path, text: str) -> Description:
     def place(images: Stack) -> Geometry:
         geometry = _geometry(keys, layout, len(images), (images.shape[1], images.shape[2]))
         if len(geometry) != len(images):
-            raise InputError(f"It describes {len(geometry)} views, but there are {len(images)} images. Give one each.")
+            raise InputError(
+                f"It describes {len(geometry)} views, but there are {len(images)} images. Give one image for each "
+                "view, and restore any that are missing."
+            )
         return geometry
 
     facts: dict[str, Any] = {"layout": layout}
@@ -50,8 +54,18 @@ def read_scan_toml(path: Path, text: str) -> Description:
             facts |= angle_facts(_degrees(keys, 0))
     grid = Grid(keys.grid_shape, keys.needs("grid_voxel"), keys.grid_centre) if keys.grid_shape else None
     unknowns, assumed = _left_open(keys, layout)
+    is_turn = layout in ("circle", "ring") and not keys.rise_per_turn and isinstance(keys.angles, AngleRange)
+    is_turn = is_turn and isclose(abs(keys.angles.extent()) * _degrees_per_unit(keys), 360, rel_tol=1e-3)
     return Description(
-        "scan.toml", path, lambda: _radiographs(keys, path.parent), place, facts, unknowns, assumed, grid
+        "scan.toml",
+        path,
+        lambda: _radiographs(keys, layout, path.parent),
+        place,
+        facts,
+        unknowns,
+        assumed,
+        grid,
+        is_turn,
     )
 
 
@@ -64,23 +78,31 @@ def _left_open(keys: ScanKeys, layout: str) -> tuple[frozenset[Unknown], tuple[s
     return frozenset(usual if keys.calibrate is None else keys.calibrate), assumed if unstated else ()
 
 
-def _radiographs(keys: ScanKeys, folder: Path) -> Radiographs:
-    raw = Raw(keys.raw_shape, keys.needs("raw_type"), keys.raw_header_bytes) if keys.raw_shape else None
+def _radiographs(keys: ScanKeys, layout: str, folder: Path) -> Radiographs:
+    def raw_for(patterns: list[str]) -> Raw | None:
+        if keys.raw_shape is None or patterns[0].lower().endswith((*IMAGE_FILES, ".npy")):
+            return None
+        return Raw(keys.raw_shape, keys.needs("raw_type"), keys.raw_header_bytes)
 
-    def named(home: Path, patterns: list[str]) -> ImageFiles:
-        bare = raw if not patterns[0].lower().endswith((".tif", ".tiff", ".png", ".npy")) else None
-        return matching_images(home, patterns, bare)
-
-    detector = {key: getattr(keys, key) for key in ("values", "air", "saturation", "gain")}
-    references: dict[str, Any] = {
-        f"{key}s": named(*given) for key in ("flat", "dark", "mask") if (given := getattr(keys, key))
-    }
+    given = {f"{key}s": patterns for key in ("flat", "dark", "mask") if (patterns := getattr(keys, key))}
+    references = {name: matching_images(home, names, raw_for(names)) for name, (home, names) in given.items()}
+    others, expected = {path for files in references.values() for path in files.paths}, _expected(keys, layout)
     # Even where the scanner's file gives their pattern, the views are the scan's own.
-    images = named(folder, keys.images) if keys.images else numbered_images(folder, None)
-    others = {path for files in references.values() for path in files.paths}
-    if set(images.paths) - others:  # *.tif also matches them, but one HDF5 file may hold them all
-        images = images.without(others)
-    return replace(with_references(images, folder, **detector), **references)
+    if keys.images:
+        views = matching_views(folder, keys.images, raw_for(keys.images), expected, others)
+    else:
+        views = numbered_images(folder, expected, others=others)
+    stated: dict[str, Any] = {key: getattr(keys, key) for key in ("values", "air", "saturation", "gain")} | references
+    return with_references(views, folder, **stated)
+
+
+def _expected(keys: ScanKeys, layout: str) -> Expected:
+    if layout == "vectors":
+        return Expected([len(_vectors(keys, (1, 1)))])
+    listed = [] if isinstance(keys.angles, AngleRange) else [len(_degrees(keys, 0))]
+    if layout == "arrays":
+        return Expected([count * prod(keys.needs("sources")) for count in listed])
+    return Expected(listed, lambda count: _degrees(keys, count))
 
 
 def _geometry(keys: ScanKeys, layout: str, views: int, shape: tuple[int, int]) -> Geometry:
@@ -115,7 +137,11 @@ def _vectors(keys: ScanKeys, shape: tuple[int, int]) -> Geometry:
 def _degrees(keys: ScanKeys, count: int) -> Floats:
     angles = keys.needs("angles")
     if isinstance(angles, Path):
-        angles = read_table(angles, 1, "one angle on each line")[:, 0]
-    elif isinstance(angles, AngleRange):
-        angles = angles.spread(count)
-    return np.degrees(angles) if keys.angle_unit == "radians" else angles
+        return read_angles(angles, keys.angle_unit)
+    if isinstance(angles, AngleRange):
+        return angles.spread(count) * _degrees_per_unit(keys)
+    return in_degrees(angles, keys.angle_unit)
+
+
+def _degrees_per_unit(keys: ScanKeys) -> float:
+    return 180 / np.pi if keys.angle_unit == "radians" else 1

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -14,21 +14,26 @@ from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.scan import Scan, evenly_spread
 from diffnaf.io.description import Description
-from diffnaf.io.files import files_in, naming, protect, reading
+from diffnaf.io.files import files_in, naming, reading
 from diffnaf.io.image_folder import read_image_folder
+from diffnaf.io.images import ImageFiles
 from diffnaf.io.research_formats import read_naf_pickle, read_r2_gaussian
 from diffnaf.io.scanners.fips import read_fips
 from diffnaf.io.scanners.nikon import ANGLE_LISTS, read_nikon
 from diffnaf.io.scanners.rtk import ROOT, read_rtk
-from diffnaf.io.scanners.skyscan import read_skyscan
+from diffnaf.io.scanners.skyscan import join_connected, read_skyscan
 from diffnaf.io.scanners.tescan import read_tescan
 from diffnaf.io.scanners.waygate import read_waygate
+from diffnaf.io.series import unused_images
 from diffnaf.io.text import MOST_VIEWS, read_text
-from diffnaf.preparation.radiographs import Radiographs, Values
+from diffnaf.io.view_steps import steps_between
+from diffnaf.preparation.radiographs import Radiographs, Stack, Values
 from diffnaf.preparation.steps import prepare
 
 log = logging.getLogger(__name__)
 
+_FEWEST_TO_CLOSE = 5
+_MOST_NAMED = 12
 _SNIFFED_BYTES = 2**14
 _PICKLES = (".pickle", ".pkl")
 # For a file that holds part of a scan, the ending of the one that holds the rest.
@@ -37,11 +42,15 @@ _MAIN_FILES = dict.fromkeys(ANGLE_LISTS, ".xtekct") | {".pcp": ".pca", ".pcr": "
 
 @dataclass(frozen=True)
 class _Format:
-    """Its files have one of `endings` and, where others have those too, match `mark` near their start."""
+    """Its files have one of `endings` and, where others have those too, match `mark` near their start.
+
+    `join` makes one scan of the files that describe its parts.
+    """
 
     read: Callable[[Path, str], Description]
     endings: tuple[str, ...]
     mark: str = ""
+    join: Callable[[list[Description]], list[Description]] = list
 
 
 def _read_scan_toml(path: Path, text: str) -> Description:
@@ -57,13 +66,13 @@ _FORMATS = [
     _Format(read_r2_gaussian, ("meta_data.json",)),
     _Format(read_nikon, (".xtekct",)),
     _Format(read_waygate, (".pca",)),
-    _Format(read_skyscan, (".log", ".txt"), r"object to source \(mm\)\s*="),
+    _Format(read_skyscan, (".log", ".txt"), r"object to source \(mm\)\s*=", join_connected),
     _Format(read_tescan, (".txt",), r"\[ct-parameters"),
     _Format(read_tescan, (".txt",), r"acquila version"),
     _Format(read_tescan, (".ini",), r"source_object_distance"),
     _Format(read_fips, (".txt",), r"distancesourceorigin"),
     _Format(read_rtk, (".xml",), ROOT),
-    _Format(_read_scan_toml, (".toml",), r"source_to_axis|vectors|scanner"),
+    _Format(_read_scan_toml, (".toml", ".toml.txt"), r"source_to_axis|vectors|scanner"),
 ]
 
 
@@ -74,6 +83,7 @@ class Source:
     description: Description
     radiographs: Radiographs
     geometry: Geometry
+    notes: tuple[str, ...] = ()
 
     def distinct_views(self) -> int:
         return len(self.geometry) - (self.geometry.last_repeats_first() and not self.radiographs.prepared)
@@ -87,7 +97,7 @@ class Source:
             scan = prepare(self.radiographs, self.geometry, chosen, binning, described.unknowns, described.grid)
         if self.distinct_views() < len(self.radiographs.images):
             scan = scan.noting("The last image closes the turn, and is left out.")
-        for note in (scan := scan.noting(*described.assumed)).notes:
+        for note in (scan := scan.noting(*self.notes, *described.assumed)).notes:
             log.info("%s", note)
         return scan
 
@@ -109,10 +119,47 @@ def open_scan(description: Description, values: Values | None = None) -> Source:
         radiographs = description.find()
         if len(radiographs.images) > MOST_VIEWS:
             raise InputError(f"It has {len(radiographs.images)} images. A scan may have up to {MOST_VIEWS}.")
-        geometry = description.place(radiographs.images)
+        geometry, notes = _placed(description, radiographs.images)
+        notes += _unused(description.path.parent, radiographs)
+    return Source(description, replace(radiographs, values=values or radiographs.values), geometry, tuple(notes))
+
+
+def _placed(description: Description, images: Stack) -> tuple[Geometry, list[str]]:
+    """The geometry of the images that are there, and notes on it."""
+
+    def place(count: int) -> Geometry:
+        return description.place(np.broadcast_to(0, (count, *images.shape[1:])))
+
+    places, notes = getattr(images, "places", np.arange(len(images))), []
+    geometry = place(count := int(places[-1]) + 1)
+    # The settings may count a view that closes the turn, or not. The images know.
+    if description.fills_a_turn and len(images) >= _FEWEST_TO_CLOSE and len(geometry) == count:
+        ends = [len(images) - 2, len(images) - 1, 0, 1]
+        steps = steps_between(images, ends) if places[ends].tolist() == [count - 2, count - 1, 0, 1] else None
+        if steps == 0 and not geometry.last_repeats_first():
+            geometry = place(count - 1)[[*range(count - 1), 0]]
+            notes.append(f"The last image repeats the first, so the turn has {count - 1} steps.")
+        elif steps == 1 and geometry.last_repeats_first():
+            geometry = place(count + 1)[:count]
+            notes.append(f"The last image lies one step before the first, so the turn has {count} steps.")
+        elif steps == 2:
+            raise InputError(
+                "The images stop short of the whole turn that it states, so files are missing at the start or the end. "
+                "Restore them, or give the angles by their step in a scan.toml."
+            )
+    if count > len(images):
+        notes.append(f"Files are missing for {count - len(images)} of {count} views. The others keep their angles.")
+    return geometry[places[places < len(geometry)]], notes
+
+
+def _unused(folder: Path, radiographs: Radiographs) -> list[str]:
+    if not isinstance(radiographs.images, ImageFiles):
+        return []
     stacks = radiographs.images, radiographs.flats, radiographs.darks, radiographs.masks
-    protect(path for stack in stacks for path in getattr(stack, "paths", ()))
-    return Source(description, replace(radiographs, values=values or radiographs.values), geometry)
+    used = {path for stack in stacks for path in getattr(stack, "paths", ())}
+    names = unused_images(folder, used, {path.parent for path in radiographs.images.paths})
+    more = f", and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    return [f"Images that were not used: {', '.join(names[:_MOST_NAMED])}{more}."] if names else []
 
 
 def describe(path: Path) -> Description:
@@ -121,7 +168,7 @@ def describe(path: Path) -> Description:
         raise InputError(f"There is no scan at {path}. Check the path.")
     if path.is_file() and path.suffix.lower() in _PICKLES:
         return read_naf_pickle(path)
-    found = list(_descriptions(files_in(path) if path.is_dir() else _main_files(path)))
+    found = _descriptions(files_in(path) if path.is_dir() else _main_files(path))
     if not found:
         raise InputError(
             f"{path} is not a scan. Give a folder with a scanner's settings file, a scan.toml, a vectors.txt or a "
@@ -139,20 +186,21 @@ def is_scan(path: Path) -> bool:
     return path.is_dir() and any(_files_of(known, files_in(path)) for known in _FORMATS)
 
 
-def _descriptions(paths: list[Path]) -> Iterator[Description]:
+def _descriptions(paths: list[Path]) -> list[Description]:
+    def read(known: _Format, path: Path) -> Description:
+        with naming(path):
+            return known.read(path, read_text(path))
+
     for known in _FORMATS:
         if files := _files_of(known, paths):
-            for path in files:
-                text = read_text(path)
-                with naming(path):
-                    yield known.read(path, text)
-            return
+            return known.join([read(known, path) for path in files])
+    return []
 
 
 def _files_of(known: _Format, paths: list[Path]) -> list[Path]:
     def is_marked(path: Path) -> bool:
         with reading(path), path.open("rb") as file:
-            # Without its zeros, UTF-16 is recognised too, and then refused by name.
+            # Without its zeros, UTF-16 is recognised too.
             return bool(re.search(known.mark.encode(), file.read(_SNIFFED_BYTES).replace(b"\0", b"").lower()))
 
     files = [path for path in paths if path.name.lower().endswith(known.endings) and is_marked(path)]

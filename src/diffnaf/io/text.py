@@ -1,7 +1,11 @@
 """Numbers, lengths and key-value files, as scanners write them and people save them."""
 
 import re
+from codecs import BOM_UTF8
+from math import inf
 from pathlib import Path
+
+from charset_normalizer import from_bytes
 
 from diffnaf.core.errors import InputError
 from diffnaf.io.files import reading
@@ -9,6 +13,7 @@ from diffnaf.io.files import reading
 LARGEST_TEXT_BYTES = 16_000_000
 MOST_VIEWS = 20_000
 NUMBER = re.compile(r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]
 _LARGEST_NUMBER = 1e15
 # In the spellings of people, scanners, NIfTI and ImageJ, which escapes the micro sign.
 MM_PER_UNIT = {
@@ -20,15 +25,17 @@ MM_PER_UNIT = {
 
 
 def read_text(path: Path) -> str:
-    """Some scanners write Latin-1, but only in remarks, which are not read."""
     with reading(path, "Check the path."):
         if path.stat().st_size > LARGEST_TEXT_BYTES:
             raise InputError(
                 f"{path} is larger than {LARGEST_TEXT_BYTES // 10**6} MB, the limit for a scan's settings."
             )
-        text = path.read_text("utf-8-sig", errors="replace")
+        stored = path.read_bytes().removeprefix(BOM_UTF8)
+    # The first encoding that fits is taken: the library's own ranking is made for prose, and misreads numbers.
+    fitting = from_bytes(stored, cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False)
+    text = str(min(fitting, key=lambda match: min(map(_ENCODINGS.index, match.could_be_from_charset))))
     if "\0" in text[:100]:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+        raise InputError(f"{path} is not text, or is UTF-16 without a byte order mark. Save it as UTF-8.")
     return text.replace("\N{MINUS SIGN}", "-")
 
 

@@ -1,5 +1,6 @@
 """Hand-written TOML files as pydantic models: the kinds of value that they share, and errors of one line."""
 
+import re
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
@@ -11,6 +12,7 @@ from diffnaf.core.errors import InputError
 from diffnaf.io.files import naming, reading
 from diffnaf.io.text import to_number
 
+_TYPED = str.maketrans("\u201c\u201d\u201e\u2018\u2019\xa0", '"""\'\' ')
 _TEXT = "Give text, in quotes."
 _TABLE = "Give a table of keys, as in {{ key = 1 }}."
 _MESSAGES = {
@@ -73,7 +75,9 @@ class Table(BaseModel):
     @classmethod
     def read(cls, path: Path, text: str) -> Self:
         """Validators find the file's folder in their context."""
-        with reading(path, 'Write it as TOML, with names and lengths in quotes: pixel = "0.2 mm".'):
+        # Text editors curl quotes and harden spaces. Within straight quotes, they are meant.
+        text = re.sub(r"(?m)^[^\"'\n]*", lambda start: start[0].translate(_TYPED), "\n".join(text.splitlines()))
+        with reading(path, 'Write it as TOML, with names and lengths in quotes, as in "0.2 mm", and forward slashes.'):
             table = tomllib.loads(text)
         with naming(path):
             try:

@@ -1,12 +1,8 @@
-"""Volumes in one file: NIfTI, ImageJ's TIFF, NRRD and .npy.
-
-A reader gives the values [x, y, z] and, if the file has one, their affine in mm and in NIfTI's frame: right, anterior,
-superior.
-"""
+"""Volumes in one file: NIfTI, ImageJ's TIFF, NRRD and .npy."""
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import nibabel
 import nrrd
@@ -16,17 +12,26 @@ import tifffile
 from diffnaf.core.grid import Grid
 from diffnaf.core.volume import Volume
 from diffnaf.io.files import check_volume_size
-from diffnaf.io.text import MM_PER_UNIT
+from diffnaf.io.text import MM_PER_UNIT, read_text
 
 _AXES = "xyz"
 
 
-def read_nifti(path: Path) -> tuple[np.ndarray, np.ndarray]:
+class Stored(NamedTuple):
+    """Values [x, y, z]. `affine` is in mm and in NIfTI's frame: right, anterior, superior. `record` is JSON."""
+
+    values: np.ndarray
+    affine: np.ndarray | None = None
+    record: str = ""
+
+
+def read_nifti(path: Path) -> Stored:
     image: Any = nibabel.load(path)
     check_volume_size(path, image.shape)
     scale = MM_PER_UNIT.get(image.header.get_xyzt_units()[0], 1.0)
+    record = b"".join(part.content for part in image.header.extensions).decode(errors="replace")
     image = nibabel.squeeze_image(image)
-    return image.get_fdata(dtype=np.float32), np.diag([scale, scale, scale, 1]) @ image.affine
+    return Stored(image.get_fdata(dtype=np.float32), np.diag([scale, scale, scale, 1]) @ image.affine, record)
 
 
 def write_nifti(volume: Volume, path: Path) -> None:
@@ -38,7 +43,7 @@ def write_nifti(volume: Volume, path: Path) -> None:
     image.to_file_map(image.make_file_map({"image": str(path)}))
 
 
-def read_tiff_stack(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+def read_tiff_stack(path: Path) -> Stored:
     with tifffile.TiffFile(path) as file:
         check_volume_size(path, file.series[0].shape)
         # A stack saved page by page has a series for each.
@@ -47,11 +52,11 @@ def read_tiff_stack(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     if stated.get("images") == 1:
         values = values[..., None]
     if (mm := MM_PER_UNIT.get(str(stated.get("unit")).casefold())) is None:
-        return values, None
+        return Stored(values)
     voxel = mm * np.array([1 / resolution[0], 1 / resolution[1], stated.get("spacing", 1)])
     affine = Grid((1, 1, 1), voxel).affine
     affine[:3, 3] = -voxel * [stated.get(f"{axis}origin", 0) for axis in _AXES]
-    return values, affine
+    return Stored(values, affine, str(stated.get("Info", "")))
 
 
 def write_tiff_stack(volume: Volume, path: Path) -> None:
@@ -64,11 +69,11 @@ def write_tiff_stack(volume: Volume, path: Path) -> None:
     tifffile.imwrite(path, volume.values.T, imagej=True, resolution=(1 / x, 1 / y), metadata=metadata)
 
 
-def read_nrrd(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+def read_nrrd(path: Path) -> Stored:
     check_volume_size(path, nrrd.read_header(str(path))["sizes"])
     values, header = nrrd.read(str(path))
     if values.ndim != 3 or not header.keys() & {"space directions", "spacings"}:
-        return values, None
+        return Stored(values)
     affine = np.eye(4)
     affine[:3, :3] = (
         np.transpose(header["space directions"]) if "space directions" in header else np.diag(header["spacings"])
@@ -76,7 +81,9 @@ def read_nrrd(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     affine[:3, 3] = header.get("space origin", 0)
     space = header.get("space", "").lower()
     leftward, backward = space.startswith(("left", "la", "lp")), "posterior" in space or space == "lps"
-    return values, np.diag([1 - 2 * leftward, 1 - 2 * backward, 1, 1]) @ affine
+    units = header.get("space units") or header.get("units") or ["mm"] * 3
+    mm = np.array([MM_PER_UNIT.get(unit.casefold(), 1.0) for unit in units]) * (1 - 2 * leftward, 1 - 2 * backward, 1)
+    return Stored(values, np.diag([*mm, 1]) @ affine, header.get("diffnaf", ""))
 
 
 def write_nrrd(volume: Volume, path: Path) -> None:
@@ -93,10 +100,11 @@ def write_nrrd(volume: Volume, path: Path) -> None:
         nrrd.write(file, volume.values, header)
 
 
-def read_npy(path: Path) -> tuple[np.ndarray, None]:
+def read_npy(path: Path) -> Stored:
     stored = np.load(path, mmap_mode="r")
     check_volume_size(path, stored.shape)
-    return np.array(stored), None
+    beside = path.with_name(path.name + ".json")
+    return Stored(np.array(stored), record=read_text(beside) if beside.is_file() else "")
 
 
 def write_npy(volume: Volume, path: Path) -> None:

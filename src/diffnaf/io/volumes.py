@@ -12,8 +12,10 @@ from diffnaf.core.errors import InputError
 from diffnaf.core.grid import Grid
 from diffnaf.core.volume import Volume
 from diffnaf.io.files import check_volume_size, check_writable, files_in, reading, replacing
-from diffnaf.io.images import TIFF, ImageFiles
+from diffnaf.io.image_formats import TIFF
+from diffnaf.io.series import stack_of_slices
 from diffnaf.io.volume_files import (
+    Stored,
     read_nifti,
     read_npy,
     read_nrrd,
@@ -41,20 +43,23 @@ VOLUME_FILES = tuple(ending for endings in _FORMATS for ending in endings)
 def load_volume(path: str | PathLike[str], voxel: float | None = None) -> Volume:
     """Read a file, or a folder of DICOM or TIFF slices, with its values as they are stored.
 
-    `voxel` is in mm, and replaces the file's own. Where a file has none, it defaults to 1 mm.
+    `voxel` is in mm, and replaces the file's own. Where a file has none, it defaults to 1 mm. The record holds
+    only the unit "HU", where the file states it.
     """
     path = Path(path)
     if not path.exists():
         raise InputError(f"There is no volume at {path}. Check the path.")
     with reading(path):
-        values, grid = _upright(*_read(path))
+        stored = _read(path)
+        values, grid = _upright(stored.values, stored.affine)
     if values.ndim != 3 or not values.size or values.dtype.kind not in "buif" or not np.isfinite(values).all():
         raise InputError(f"{path} holds {values.dtype} of shape {values.shape}. Give a 3D volume of finite numbers.")
     if grid is None and voxel is None:
         log.info("Taking the voxels of %s as 1 mm.", path.name)
     if grid is None or voxel is not None:
         grid = Grid(values.shape, 1.0 if voxel is None else voxel)
-    return Volume(np.ascontiguousarray(values, np.float32), grid)
+    unit = {"unit": "HU"} if '"unit": "HU"' in stored.record else {}
+    return Volume(np.ascontiguousarray(values, np.float32), grid, unit)
 
 
 def save_volume(volume: Volume, path: str | PathLike[str]) -> None:
@@ -90,13 +95,12 @@ def check_volume_path(path: Path) -> None:
         )
 
 
-def _read(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
-    """The values, and their affine if the file has one."""
+def _read(path: Path) -> Stored:
     if path.is_dir():
         if paths := files_in(path, TIFF):
-            slices = ImageFiles(paths)
+            slices = stack_of_slices(paths)
             check_volume_size(path, slices.shape)
-            return np.stack(list(slices[range(len(slices))])).T, None
+            return Stored(np.stack(list(slices[range(len(slices))])).T)
         from diffnaf.io.dicom import read_series
 
         return read_series(path)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from diffnaf.core.layouts import Turntable
-from diffnaf.io.description import Description, refuse_unless_flat_cone, turntable_scan
+from diffnaf.io.description import Description, ScannerImages, refuse_unless_flat_cone, turntable_scan
 from diffnaf.io.text import Entries, mm_per
 
 
@@ -24,5 +24,5 @@ def read_fips(path: Path, text: str) -> Description:
         "The file gives no axis offset and no rotation direction.",
         "PixelSize is the pitch of the stored images.",
     ]
-    prefix = entries.text("ProjectName", default="")
-    return turntable_scan("FIPS", entries, table, None, {"sense", "offset", "roll"}, assumed, prefix)
+    files = ScannerImages(path.parent, entries.text("ProjectName", default=""), (len(degrees), len(degrees) + 1))
+    return turntable_scan("FIPS", entries, table, files, {"sense", "offset", "roll"}, assumed)

@@ -1,7 +1,7 @@
 """Nikon's .xtekct, with the measured angles of a .ang or _ctdata.txt beside it."""
 
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Floats
 from diffnaf.core.layouts import Turntable
 from diffnaf.core.scan import Unknown
-from diffnaf.io.description import Description, refuse_unless, turntable_scan
+from diffnaf.io.description import Description, ScannerImages, refuse_unless, turntable_scan
 from diffnaf.io.files import files_in
 from diffnaf.io.tables import read_numbered_angles
 from diffnaf.io.text import Entries, mm_per
@@ -30,14 +30,16 @@ def read_nikon(path: Path, text: str) -> Description:
     def length(key: str) -> float:
         return mm * entries.number(key, default=0)
 
-    # Older files place the centre of rotation on the detector's top and bottom edges, newer ones at the object.
+    # Older files place the centre of rotation on the detector's top and bottom edges. Newer keys take their place.
     top, bottom, raised = length("CentreOfRotationTop"), length("CentreOfRotationBottom"), length("DetectorOffsetY")
-    offset = (top + bottom) / 2 + length("ObjectOffsetX") * to_detector / to_axis - length("DetectorOffsetX")
     table = replace(
         table,
-        axis_column=(columns - 1) / 2 + offset / pixel[1],
+        axis_shift=length("ObjectOffsetX")
+        if "ObjectOffsetX" in entries
+        else (top + bottom) / 2 * to_axis / to_detector,
+        axis_column=(columns - 1) / 2 - length("DetectorOffsetX") / pixel[1],
         central_row=(rows - 1) / 2 + raised / pixel[0],
-        roll=entries.number("ObjectRoll", default=0) + float(np.degrees(np.arctan2(bottom - top, rows * pixel[0]))),
+        roll=entries.number("ObjectRoll", default=float(np.degrees(np.arctan2(bottom - top, rows * pixel[0])))),
     )
     unknowns: set[Unknown] = {"offset", "roll", "height"} if raised else {"offset", "roll"}
     assumed = ["The file's axis offset and roll are only a start: zero often means that they were not measured."]
@@ -47,9 +49,17 @@ def read_nikon(path: Path, text: str) -> Description:
     if listed := _angle_list(path):
         table = replace(table, degrees=first + _turned(listed, len(table.degrees)))
         assumed.append(f"The angles are those measured in {listed.name}.")
-    prefix, air = entries.text("InputName", "Name", default=path.stem), entries.optional("WhiteLevel")
-    described = turntable_scan("Nikon", entries, table, (rows, columns), unknowns, assumed, prefix, air=air)
+    prefix, views = entries.text("InputName", "Name", default=path.stem), len(table.degrees)
+    detector = {"air": entries.optional("WhiteLevel"), "is_raw": False}
+    files = ScannerImages(_input_folder(entries), prefix, (views, views + 1), (rows, columns), detector)
+    described = turntable_scan("Nikon", entries, table, files, unknowns, assumed)
     return replace(described, facts=described.facts | {"angle_step_deg": step})
+
+
+def _input_folder(entries: Entries) -> Path:
+    """Of a path on the scanner's own disk, as much of the end as leads somewhere from the file."""
+    parts, home = PureWindowsPath(entries.text("InputFolderName", default="")).parts, entries.path.parent
+    return next((place for start in range(len(parts)) if (place := home.joinpath(*parts[start:])).is_dir()), home)
 
 
 def _angle_list(path: Path) -> Path | None:

@@ -7,12 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from diffnaf.core.errors import InputError
-from diffnaf.core.geometry import Floats, Geometry
+from diffnaf.core.geometry import Floats
 from diffnaf.core.layouts import Turntable
-from diffnaf.io.description import Description, refuse_unless, turntable_scan, with_references
-from diffnaf.io.series import numbered_images
+from diffnaf.io.description import Description, ScannerImages, refuse_unless, turntable_scan
 from diffnaf.io.text import Entries
-from diffnaf.preparation.radiographs import Radiographs, Stack
 
 _VIEWS = "total projections", "# projections"
 
@@ -45,19 +43,11 @@ def read_tescan(path: Path, text: str) -> Description:
         "The format does not establish the rotation direction.",
         "The views run from the first angle to the last.",
     ]
-    described = turntable_scan(
-        "TESCAN", entries, table, _shape(entries), {"sense", "offset", "roll"}, assumed, prefix, flat="io", dark="di"
-    )
-    if counted:
-        return described
-
-    def find() -> Radiographs:
-        return with_references(numbered_images(path.parent, None, prefix), path.parent, "io", "di")
-
-    def place(images: Stack) -> Geometry:
-        return replace(table, degrees=degrees(len(images))).geometry((images.shape[1], images.shape[2]))
-
-    return replace(described, find=find, place=place, facts=described.facts | {"views": None, "last_angle_deg": last})
+    counts = (len(table.degrees), len(table.degrees) + 1) if counted else ()
+    files = ScannerImages(path.parent, prefix, counts, _shape(entries), from_one=False)
+    described = turntable_scan("TESCAN", entries, table, files, {"sense", "offset", "roll"}, assumed, degrees)
+    facts = described.facts if counted else described.facts | {"views": None, "last_angle_deg": last}
+    return replace(described, facts=facts, fills_a_turn=abs(last - first) == 360)
 
 
 def _shape(entries: Entries) -> tuple[int, int] | None:

@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Floats
 from diffnaf.core.layouts import Turntable
-from diffnaf.io.description import Description, refuse_unless, turntable_scan
+from diffnaf.core.scan import Unknown
+from diffnaf.io.description import Description, ScannerImages, refuse_unless, turntable_scan
 from diffnaf.io.files import child
 from diffnaf.io.tables import read_numbered_angles
 from diffnaf.io.text import Entries
@@ -19,8 +21,8 @@ def read_waygate(path: Path, text: str) -> Description:
     refuse_unless(not entries.number("Geometry/Tilt", default=0), "a tilted axis")
     to_axis, to_detector = entries.number("Geometry/FOD"), entries.number("Geometry/FDD")
     rows, columns = entries.count("Image/DimY"), entries.count("Image/DimX")
-    views = entries.count("CT/NumberImages")
-    degrees = entries.number("CT/RotationSector") * np.arange(views) / views
+    views, sector = entries.count("CT/NumberImages"), entries.number("CT/RotationSector")
+    degrees = sector * np.arange(views) / views
     assumed = ["The format does not establish the rotation direction, or the sign of CalibValue."]
     if listed := child(path.parent, f"{path.stem.lower()}.pcp"):
         measured = read_numbered_angles(listed)
@@ -38,6 +40,11 @@ def read_waygate(path: Path, text: str) -> Description:
     )
     # The scanner has already applied its bright and dark images.
     levels = {"air": entries.optional("Image/FreeRay"), "saturation": entries.optional("Detector/SatValue")}
-    return turntable_scan(
-        "Waygate", entries, table, (rows, columns), {"sense", "offset", "roll"}, assumed, path.stem, **levels
-    )
+    files = ScannerImages(path.parent, path.stem, (views, views + 1), (rows, columns), levels | {"is_raw": False})
+
+    def spread(images: int) -> Floats:
+        return -np.linspace(0, sector, min(images, views), endpoint=False)
+
+    unknowns: set[Unknown] = {"sense", "offset", "roll"}
+    described = turntable_scan("Waygate", entries, table, files, unknowns, assumed, None if listed else spread)
+    return replace(described, fills_a_turn=abs(sector) == 360 and not listed)
