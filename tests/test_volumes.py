@@ -1,6 +1,7 @@
 import json
 
 import exact
+import imagecodecs
 import nibabel
 import nrrd
 import numpy as np
@@ -65,6 +66,54 @@ def test_dicom_series(tmp_path):
     (tmp_path / "IM0").unlink()
     with pytest.raises(InputError, match="unevenly spaced"):
         load_volume(tmp_path)
+
+
+CODECS = {
+    pydicom.uid.JPEGLosslessSV1: lambda image, bits: imagecodecs.jpeg8_encode(image, lossless=True, bitspersample=bits),
+    pydicom.uid.JPEGLossless: lambda image, bits: imagecodecs.ljpeg_encode(image, bitspersample=bits),
+    pydicom.uid.JPEGLSLossless: lambda image, _: imagecodecs.jpegls_encode(image),
+}
+
+
+@pytest.mark.parametrize("syntax", CODECS, ids=lambda syntax: syntax.keyword)
+@pytest.mark.parametrize(("dtype", "bits", "intercept"), [("u2", 12, -1024), ("i2", 16, 0), ("i2", 12, 0)])
+def test_lossless_jpeg_in_dicom(syntax, dtype, bits, intercept, tmp_path):
+    for index, image in enumerate((VALUES - 400 - intercept).T.astype(dtype, order="C")):
+        data = pydicom.Dataset()
+        data.SOPClassUID, data.SeriesInstanceUID = pydicom.uid.CTImageStorage, "1.2.3"
+        data.set_pixel_data(image, "MONOCHROME2", bits)
+        data.PixelData = pydicom.encaps.encapsulate([CODECS[syntax](image.view("u2") & (2**bits - 1), bits)], 2)
+        data.file_meta.TransferSyntaxUID = syntax
+        data.ImageOrientationPatient, data.ImagePositionPatient = [-1, 0, 0, 0, -1, 0], [0, 0, index]
+        data.PixelSpacing, data.RescaleSlope, data.RescaleIntercept = [1, 1], 1, intercept
+        data.save_as(tmp_path / f"{index}.dcm", enforce_file_format=True)
+    assert np.array_equal(load_volume(tmp_path).values, VALUES - 400)
+    np.testing.assert_allclose(as_attenuation(load_volume(tmp_path)).values, (VALUES + 600) * 2e-5, atol=1e-8)
+
+
+def block(around, inside, noise):
+    values = np.random.default_rng(0).normal(around, noise, (24, 24, 24))
+    for number, value in enumerate(inside):
+        values[4 + 8 * number : 10 + 8 * number, 8:16, 8:16] += value - around
+    return Volume(values, Grid(values.shape))
+
+
+@pytest.mark.parametrize("volume", [block(40, [-100, 900], 15), block(0, [-60], 0), block(-90, [50], 25)])
+def test_hounsfield_units_without_air_are_known_by_their_fat(volume):
+    np.testing.assert_allclose(as_attenuation(volume).values, 0.02 + 2e-5 * volume.values, atol=1e-7)
+
+
+@pytest.mark.parametrize("volume", [block(0, [900], 40), block(0, [-200, 20000], 0), block(30, [200], 0)])
+def test_grey_values_are_no_hounsfield_units(volume):
+    values = as_attenuation(volume).values
+    np.testing.assert_allclose(values / values.max(), volume.values.clip(min=0) / volume.values.max(), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["v.nii", "v.tif", "v.nrrd", "v.dcm", "v.npy"])
+def test_hounsfield_units_are_known_where_the_file_states_them(name, tmp_path):
+    brain = block(0.0206, [0.021], 0)
+    save_volume(brain.in_hounsfield_units(0.02), tmp_path / name)
+    np.testing.assert_allclose(as_attenuation(load_volume(tmp_path / name)).values, brain.values, atol=1e-6)
 
 
 def test_a_failed_write_leaves_the_earlier_file(tmp_path, monkeypatch):

@@ -6,12 +6,13 @@ from typing import Literal
 import numpy as np
 import torch
 
+from diffnaf.core.arrays import deviation, volume_means
 from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.scan import Images, Scan, Unknown
 from diffnaf.core.volume import Volume
 from diffnaf.projector import Projector
-from diffnaf.runtime.devices import choose_device, explaining_memory_errors
+from diffnaf.runtime.devices import choose_device
 from diffnaf.runtime.memory import require_memory
 from diffnaf.simulation.layouts import layout_around, orbit_around
 
@@ -20,23 +21,35 @@ log = logging.getLogger(__name__)
 WATER_PER_MM = 0.02
 _OPAQUE = 20.0  # a line integral that no detector could measure
 _RESCALED_PEAK = 3.0
+_FAT, _DENSEST = -20, 4000  # HU
+_REGION = 3  # voxels across
 
 
 def as_attenuation(volume: Volume) -> Volume:
-    """Convert Hounsfield units, known by their air, and scale down grey values that would stop every photon."""
-    values = volume.values
-    if values.min() <= -500:
-        log.info("Taking the values as Hounsfield units, with water at %g per mm.", WATER_PER_MM)
-        return Volume(WATER_PER_MM * (1 + values / 1000).clip(min=0), volume.grid)
-    values = values.clip(min=0)
+    """Convert Hounsfield units, and scale down grey values that would stop every photon.
+
+    Hounsfield units are known by the "unit" in the volume's record, by their air, or by matter lighter than water.
+    """
+    values = volume.values.clip(min=0)
     peak = max(float(values.sum(axis).max()) * volume.grid.voxel[axis] for axis in range(3))
+    if volume.record.get("unit") == "HU" or volume.values.min() <= -500 or _has_fat(volume.values):
+        log.info("Taking the values as Hounsfield units, with water at %g per mm.", WATER_PER_MM)
+        return Volume(WATER_PER_MM * (1 + volume.values / 1000).clip(min=0), volume.grid)
     if peak > _OPAQUE:
         log.info("The values are too large to be attenuation per mm: multiplying them by %.4g.", _RESCALED_PEAK / peak)
         values *= _RESCALED_PEAK / peak
     return Volume(values, volume.grid)
 
 
-@explaining_memory_errors()
+def _has_fat(values: np.ndarray) -> bool:
+    """Whether whole regions lie below 0, within Hounsfield's range. Grey values do so only in their noise."""
+    if values.min() > _FAT or values.max() > _DENSEST:
+        return False
+    sides = np.minimum(values.shape, _REGION)
+    noise = deviation(np.diff(values, axis=int(np.argmax(values.shape)))) / np.sqrt(2)
+    return bool(volume_means(values, sides).min() < min(_FAT, -2 * noise))
+
+
 def simulate(
     volume: Volume,
     geometry: Geometry | None = None,
