@@ -104,6 +104,7 @@ def test_several_exposures_of_each_view_are_refused(tmp_path):
         (81, -18, "tilt{angle:.0f}.tif"),
         (-162, 18, "a_{angle:.0f}.tif"),
         (0, -18, "a_{angle:.0f}.tif"),
+        (-180, 18, "a_{angle:.0f}.tif"),
         (0, 0.75, "a_{angle:g}.tif"),
         (0, 1.5, "a_{angle:.0f}.tif"),
         (0, 7.2, "a_{angle:.0f}.tif"),
@@ -117,6 +118,13 @@ def test_several_exposures_of_each_view_are_refused(tmp_path):
 def test_names_give_the_order(first, step, names, tmp_path):
     degrees = first + step * np.arange(10)
     write(tmp_path, degrees, f"{{ first = {first}, step = {step} }}", names)
+    assert_views_at(load_scan(tmp_path), degrees)
+
+
+@pytest.mark.parametrize(("first", "step"), [(0, 1.5), (0, 7.2), (40, -9)])
+def test_a_missing_file_among_names_that_hold_rounded_angles(first, step, tmp_path):
+    degrees = np.delete(first + step * np.arange(14), 6)
+    write(tmp_path, degrees, f"{{ first = {first}, step = {step} }}", "a_{angle:.0f}.tif")
     assert_views_at(load_scan(tmp_path), degrees)
 
 

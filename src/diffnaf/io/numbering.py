@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +35,12 @@ class Expected:
     counts: Collection[int] = ()
     degrees: Callable[[int], Floats] | None = None
     from_one: bool = False
+
+    def step(self) -> float | None:
+        """If it is the same for any number of views."""
+        if self.degrees is None or self.counts or self.degrees(2)[1] != self.degrees(3)[1]:
+            return None
+        return float(np.ptp(self.degrees(2))) or None
 
     def places(self, paths: Sequence[Path]) -> Places | None:
         """Those of one series of files, if they fit a stated count."""
@@ -86,10 +92,7 @@ def placed(images: ImageFiles, series: Sequence[Sequence[Path]], expected: Expec
         if span > len(places) and len(images) not in expected.counts:
             raise InputError(f"A stack of views is missing {gaps(images.paths, places)}. Restore it.")
         return images
-    if (
-        len(series) == 1
-        and (named := _by_angle(series[0], {len(images), span, *expected.counts}, expected)) is not None
-    ):
+    if len(series) == 1 and (named := _by_angle(series[0], span, expected)) is not None:
         return images.at(named)
     if expected.counts:
         fitting = expected.places(series[0]) if len(series) == 1 else places if span in expected.counts else None
@@ -113,7 +116,7 @@ def _stem(path: Path) -> str:
 
 
 def _fields(paths: Sequence[Path]) -> list[list[Decimal]]:
-    """For each number in the names that is not always the same, its value in each. None, if names are unlike."""
+    """For each number in the names that is not always the same, its value in each. Unlike names have none."""
     if len({pattern_of(path) for path in paths}) != 1:
         return []
     fields = []
@@ -153,30 +156,29 @@ def _steps(numbers: Sequence[Decimal]) -> Places | None:
     return steps.clip(max=MOST_VIEWS).astype(np.intp) if whole else None
 
 
-def _by_angle(paths: Sequence[Path], counts: Collection[int], expected: Expected) -> Places | None:
+def _by_angle(paths: Sequence[Path], span: int, expected: Expected) -> Places | None:
     """The places, if the names hold the stated angles themselves, rounded or cut short."""
     if expected.degrees is None:
         return None
-    for field in _fields(paths):
-        numbers, digit = np.array(field, float), float(_last_digit(field))
-        apart = np.diff(np.sort(numbers))
-        is_counter = numbers.min() >= 0 and digit == 1 and apart.min() == 1
-        for count in sorted(count for count in counts if len(paths) <= count <= MOST_VIEWS):
-            angles = expected.degrees(count) / digit
+    signs = (1, -1) if all(re.search(r"-\d", path.stem) for path in paths) else (1,)
+    for field, sign in product(_fields(paths), signs):
+        digit, step = float(_last_digit(field)), expected.step()
+        numbers = sign * np.round(np.array(field, float) / digit)
+        apart, is_coarse = np.diff(np.sort(numbers)), step is not None and step > 1.05 * digit
+        counts = {len(paths), span, round(np.ptp(numbers) * digit / step) + 1 if step else 0}
+        for count in sorted(count for count in expected.counts or counts if len(paths) <= count <= MOST_VIEWS):
             # A counter can be told from angles in steps of about 1 only by the gaps that rounding leaves all along.
-            if is_counter and not (count == len(paths) and (apart > 1).sum() > 2):
+            is_rounded = (apart > 1).sum() > 2 and (count == len(paths) or is_coarse)
+            if digit == 1 and apart.min() == 1 and (numbers * sign).min() >= 0 and not is_rounded:
                 continue
+            angles = expected.degrees(count) / digit
             for spelled in np.round(angles), np.trunc(angles * (1 + 1e-9)), np.trunc(angles + np.sign(angles) / 2):
                 known = {angle: place for place, angle in enumerate(spelled)}
-                places = np.array([known.get(number, -1) for number in np.round(numbers / digit)])
-                if places.min() >= 0 and len({*places}) == len(paths) and _ends_known(places, count, expected):
+                places = np.array([known.get(number, -1) for number in numbers])
+                # Where the settings give no count, it is taken from the last place.
+                if len({*places} - {-1}) == len(paths) and (expected.counts or places.max() == count - 1):
                     return places
     return None
-
-
-def _ends_known(places: Places, count: int, expected: Expected) -> bool:
-    """Where the settings give no count, it is taken from the last place."""
-    return count in expected.counts if expected.counts else bool(places.max() == count - 1)
 
 
 def _refuse_repeated_frames(images: ImageFiles) -> None:
@@ -197,10 +199,9 @@ def _only_numbers_skip(images: ImageFiles, places: Places, expected: Expected) -
     lone = [at for at in range(1, len(steps) - 1) if steps[at] > 1 and steps[at - 1] == steps[at + 1] == 1]
     found = [steps_between(images, range(at - 1, at + 3)) for at in lone[:_MOST_GAPS_TESTED]]
     is_smooth, fills = 2 * found.count(1) > len(found), False
-    if expected.degrees is not None and expected.degrees(2)[1] == expected.degrees(3)[1]:  # the step is stated
-        turned = np.abs(expected.degrees(max(places[-1], count) + 1) - expected.degrees(1))
-        fills = 2 not in found and bool(np.isclose(turned[count - 1 : count + 1], 360, 1e-3).any())
-        if np.isclose(turned[places[-1]], 360, 1e-3) and count > 3 and steps_between(images, (-2, -1, 0, 1)) == 0:
+    if step := expected.step():
+        fills = 2 not in found and bool(np.isclose(step * np.array([count - 1, count]), 360, 1e-3).any())
+        if np.isclose(step * places[-1], 360, 1e-3) and count > 3 and steps_between(images, (-2, -1, 0, 1)) == 0:
             return False
     if is_smooth != fills:
         raise InputError(

@@ -27,12 +27,12 @@ _NAMES = {"flat": "flat|ff|white|bright|light|open|ob|air|i0|io", "dark": "dark|
 _ANY_QUALIFIERS = f"(?:(?:{'|'.join(_QUALIFIERS)})s?)*"
 _USUAL = {kind: re.compile(f"{_ANY_QUALIFIERS}(?:{names})s?{_ANY_QUALIFIERS}") for kind, names in _NAMES.items()}
 # These may name a flat, a dark or neither, so the image has to tell.
-_LOOSE = re.compile(
-    f"(?:{'|'.join(_NAMES.values())}|ref|reference|background|bg|bkg|gain|offset|empty|blank)s?{_ANY_QUALIFIERS}"
-)
+_NEUTRAL = "ref|reference|background|bg|bkg|gain|offset|empty|blank"
+_LOOSE = {kind: re.compile(f"(?:{names}|{_NEUTRAL})s?{_ANY_QUALIFIERS}") for kind, names in _NAMES.items()}
 _NEVER = {"corr", "corrected", "subtracted", "norm", "normalised", "normalized", "std", "var", "old", "bad", "preview"}
 _BLOCKS_ACROSS = 32
 _NORMALISED = 20  # floats up to this are transmission or line integrals, and no counts
+_DIMMEST_FLAT = 1e-3  # of the views: an image below that saw no beam
 _MOST_LOOSE_NAMES = 200
 
 
@@ -41,7 +41,7 @@ def words_in(name: str) -> set[str]:
 
 
 def named_as(name: str, but_for: Collection[str] = ()) -> str | None:
-    """ "flat", "dark" or "mask", if that is all that a name says, but for numbers and the words of the scan's name."""
+    """The kind, flat, dark or mask, if that is all that a name says but for numbers and the scan's own words."""
     if match := PLAIN_NAME.fullmatch(name):
         return match[1].lower()
     letters = "".join(word for word in _words(name) if word not in but_for)
@@ -119,12 +119,16 @@ def _by_other_names(
     # A mean often lies beside its frames, in another number type.
     chosen = views.dtype if views.dtype in types.values() else max(types.values(), key=lambda dtype: dtype.itemsize)
     found = [path for path in types if types[path] == chosen]
-    is_corrected = views.dtype.kind == "f" and _levels(views)[1] < _NORMALISED < _levels(ImageFiles(found))[1]
-    return [] if is_corrected else found
+    level, top = _levels(ImageFiles(found))[1], _levels(views)[1]
+    is_corrected = views.dtype.kind == "f" and top < _NORMALISED < level
+    is_unlit = kind == "flat" and chosen == views.dtype and views.black is None and level < _DIMMEST_FLAT * top
+    return [] if is_corrected or is_unlit else found
 
 
 def _lookalikes(kind: str, views: ImageFiles, paths: list[Path], own: set[str], as_stored: bool) -> Iterator[Path]:
-    named = [p for p in paths if any(map(_LOOSE.fullmatch, words_in(p.stem) - own)) and not words_in(p.stem) & _NEVER]
+    named = [
+        p for p in paths if any(map(_LOOSE[kind].fullmatch, words_in(p.stem) - own)) and not words_in(p.stem) & _NEVER
+    ]
     if not 0 < len(named) <= _MOST_LOOSE_NAMES:
         return
     low, high = _levels(views)

@@ -14,7 +14,7 @@ from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.scan import Scan, evenly_spread
 from diffnaf.io.description import Description
-from diffnaf.io.files import files_in, naming, reading
+from diffnaf.io.files import files_in, naming, protect, reading
 from diffnaf.io.image_folder import read_image_folder
 from diffnaf.io.images import ImageFiles
 from diffnaf.io.research_formats import read_naf_pickle, read_r2_gaussian
@@ -117,10 +117,12 @@ def load_scan(
 def open_scan(description: Description, values: Values | None = None) -> Source:
     with naming(description.path):
         radiographs = description.find()
+        stacks = radiographs.images, radiographs.flats, radiographs.darks, radiographs.masks
+        protect(used := {path for stack in stacks for path in getattr(stack, "paths", ())})
         if len(radiographs.images) > MOST_VIEWS:
             raise InputError(f"It has {len(radiographs.images)} images. A scan may have up to {MOST_VIEWS}.")
         geometry, notes = _placed(description, radiographs.images)
-        notes += _unused(description.path.parent, radiographs)
+        notes += _unused(description.path.parent, radiographs.images, used)
     return Source(description, replace(radiographs, values=values or radiographs.values), geometry, tuple(notes))
 
 
@@ -152,12 +154,8 @@ def _placed(description: Description, images: Stack) -> tuple[Geometry, list[str
     return geometry[places[places < len(geometry)]], notes
 
 
-def _unused(folder: Path, radiographs: Radiographs) -> list[str]:
-    if not isinstance(radiographs.images, ImageFiles):
-        return []
-    stacks = radiographs.images, radiographs.flats, radiographs.darks, radiographs.masks
-    used = {path for stack in stacks for path in getattr(stack, "paths", ())}
-    names = unused_images(folder, used, {path.parent for path in radiographs.images.paths})
+def _unused(folder: Path, views: Stack, used: set[Path]) -> list[str]:
+    names = unused_images(folder, used, {path.parent for path in views.paths}) if isinstance(views, ImageFiles) else []
     more = f", and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
     return [f"Images that were not used: {', '.join(names[:_MOST_NAMED])}{more}."] if names else []
 
