@@ -164,6 +164,19 @@ def test_every_format_keeps_values_place_and_record(name, tmp_path):
     assert json.loads(stored_record(tmp_path / name)) == RECORD
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["v.nii", "v.tif", "v.nrrd", "v.dcm"])
+def test_the_record_of_a_dense_scan_fits_every_format(name, tmp_path):
+    record = RECORD | {"geometry": {"vectors": np.random.default_rng(0).random((2000, 12)).tolist()}}
+    save_volume(Volume(VALUES, VOLUME.grid, record), tmp_path / name)
+    stored = stored_record(tmp_path / name)
+    if name == "v.dcm":
+        assert json.loads(stored) == RECORD
+        stored = pydicom.dcmread(tmp_path / name / "slice_00000.dcm").private_block(0x11, "diffnaf")[1].value
+    assert json.loads(stored) == record
+    assert load_volume(tmp_path / name).grid.may_be(VOLUME.grid)
+
+
 def test_a_tiff_states_its_voxels_as_imagej_does(tmp_path):
     save_volume(VOLUME, tmp_path / "v.tif")
     with tifffile.TiffFile(tmp_path / "v.tif") as file:

@@ -18,7 +18,7 @@ from diffnaf.core.volume import Volume
 from diffnaf.io.files import check_volume_size, check_writable, files_in, reading, replacing
 from diffnaf.io.volume_files import Stored
 
-_MAKER = "diffnaf"
+_MAKER, _PRIVATE_GROUP = "diffnaf", 0x0011
 _AIR = -1000  # HU
 # pydicom reads these only through further packages, of which the usual one is under the GPL.
 _DECODERS: dict[str, Callable[[bytes], np.ndarray]] = {
@@ -106,6 +106,7 @@ def write_series(volume: Volume, folder: Path) -> None:
             stored = np.round(volume.values[..., index].T / header.RescaleSlope).astype(np.int16)
             header.set_pixel_data(stored, "MONOCHROME2", 16)  # also gives it a new instance UID
             header.save_as(draft / f"slice_{index:05}.dcm", enforce_file_format=True)
+            header.remove_private_tags()  # the first slice alone has the whole record
         if folder.exists():
             check_series_path(folder)
             folder.rename(draft.with_name("replaced"))
@@ -134,7 +135,10 @@ def _series_header(volume: Volume) -> pydicom.Dataset:
         setattr(header, keyword, None)
     header.StudyDate, header.StudyTime, header.SeriesNumber = f"{now:%Y%m%d}", f"{now:%H%M%S}", 1
     header.Manufacturer, header.SoftwareVersions = _MAKER, volume.record.get("diffnaf")
-    header.SeriesDescription, header.ImageComments = volume.record.get("method"), json.dumps(volume.record)
+    # The comments may have 10,240 characters, which a list for each view would pass.
+    brief = {key: value for key, value in volume.record.items() if key not in ("view_numbers", "geometry")}
+    header.SeriesDescription, header.ImageComments = volume.record.get("method"), json.dumps(brief)
+    header.private_block(_PRIVATE_GROUP, _MAKER, create=True).add_new(1, "UT", json.dumps(volume.record))
     # DICOM's frame is NIfTI's, turned half round about z.
     header.ImageOrientationPatient = [-1, 0, 0, 0, -1, 0]
     header.PixelSpacing = _decimals(*volume.grid.voxel[1::-1])
