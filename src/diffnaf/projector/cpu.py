@@ -10,6 +10,12 @@ from numba.extending import register_jitable
 from torch import Tensor
 
 from diffnaf.projector.arithmetic import (
+    AXIS,
+    CELLS_A,
+    CELLS_B,
+    END_SLICE,
+    FIRST_SLICE,
+    OFFSET,
     Array,
     Cuts,
     Image,
@@ -33,25 +39,33 @@ class CpuKernels:
         self._plan = plan
 
     def project_slices(self, volume: Tensor, shape: tuple[int, ...], axes: tuple[int, ...], cells: Tensor) -> None:
-        faces = self._plan.faces_across(axes)
+        (counts, measures), cells = self._faces_across(axes), cells.view(-1)
         # With fewer faces than threads, as in SART, the threads share out each face's slices.
-        parts = -(-numba.get_num_threads() // len(faces))
+        parts = -(-numba.get_num_threads() // len(counts))
         partial = cells[None] if parts == 1 else torch.zeros(parts, len(cells))
-        _project_slices(volume.numpy(), shape, faces, partial.numpy(), _longest_row(shape, faces))
+        _project_slices(volume.numpy(), shape, counts, measures, partial.numpy(), _longest_row(shape, counts))
         if parts > 1:
             cells += partial.sum(0)
 
     def backproject_slices(self, cells: Tensor, shape: tuple[int, ...], axis: int, volume: Tensor) -> None:
-        faces = self._plan.faces_across((axis,))
-        _backproject_slices(cells.numpy(), shape, axis, faces, volume.numpy(), _longest_row(shape, faces))
+        (counts, measures), cells = self._faces_across((axis,)), cells.view(-1)
+        _backproject_slices(cells.numpy(), shape, axis, counts, measures, volume.numpy(), _longest_row(shape, counts))
 
     def exchange_pixels(self, cells: Tensor, views: Tensor, spread: bool) -> None:
-        exchange_pixels(cells.numpy(), self._plan.views, self._plan.sides, self._plan.faces, views.numpy(), spread)
+        exchange_pixels(cells.numpy(), *self._plan.tables, views.numpy(), spread)
+
+    def _faces_across(self, axes: tuple[int, ...]) -> tuple[Array, Array]:
+        """The counts and measures of those in use, with offsets into all views' cells."""
+        _, counts, measures = self._plan.tables
+        view, side = ((counts[..., CELLS_A] > 0) & np.isin(counts[..., AXIS], axes)).nonzero()
+        counts = counts[view, side]
+        counts[:, OFFSET] += view * self._plan.cells_per_view
+        return counts, measures[view, side]
 
 
-def _longest_row(shape: tuple[int, ...], faces: Array) -> int:
+def _longest_row(shape: tuple[int, ...], counts: Array) -> int:
     """The longest row that `_add_image` can meet."""
-    return int(max(*shape, faces["cells_a"].max(), faces["cells_b"].max())) + LANES
+    return int(max(*shape, counts[:, CELLS_A].max(), counts[:, CELLS_B].max())) + LANES
 
 
 @register_jitable(forceinline=True)
@@ -110,24 +124,28 @@ def _add_image(source: Array, image: Image, cuts: Cuts, gain: Real, target: Arra
 
 
 @kernel
-def _project_slices(volume: Array, shape: tuple[int, ...], faces: Array, cells: Array, side: int) -> None:
+def _project_slices(
+    volume: Array, shape: tuple[int, ...], counts: Array, measures: Array, cells: Array, side: int
+) -> None:
     parts = len(cells)
-    for job in numba.prange(len(faces) * parts):
-        face, part = faces[np.int64(job) // parts], np.int64(job) % parts
+    for job in numba.prange(len(counts) * parts):
+        face, part = np.int64(job) // parts, np.int64(job) % parts
         scratch, target = np.empty(side * (side + LANES), np.float32), cells[part]
-        for index in range(face["first_slice"] + part, face["end_slice"], parts):
-            cuts = cells_in_slice(face, index)
+        axis, image, own_measures = counts[face, AXIS], face_image(counts[face]), measures[face]
+        for index in range(counts[face, FIRST_SLICE] + part, counts[face, END_SLICE], parts):
+            cuts = cells_in_slice(own_measures, index)
             mean = np.float32(1) / (cuts[2] * cuts[2])
-            _add_image(volume, slice_image(shape, face["axis"], index), cuts, mean, target, face_image(face), scratch)
+            _add_image(volume, slice_image(shape, axis, index), cuts, mean, target, image, scratch)
 
 
 @kernel
 def _backproject_slices(
-    cells: Array, shape: tuple[int, ...], axis: int, faces: Array, volume: Array, side: int
+    cells: Array, shape: tuple[int, ...], axis: int, counts: Array, measures: Array, volume: Array, side: int
 ) -> None:
     for job in numba.prange(shape[axis]):
         index, scratch = np.int64(job), np.empty(side * (side + LANES), np.float32)
         image = slice_image(shape, axis, index)
-        for face in faces:
-            if face["first_slice"] <= index < face["end_slice"]:
-                _add_image(cells, face_image(face), voxels_in_face(face, index), np.float32(1), volume, image, scratch)
+        for face in range(len(counts)):
+            if counts[face, FIRST_SLICE] <= index < counts[face, END_SLICE]:
+                cuts = voxels_in_face(measures[face], index)
+                _add_image(cells, face_image(counts[face]), cuts, np.float32(1), volume, image, scratch)

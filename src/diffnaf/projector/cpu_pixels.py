@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from diffnaf.projector.arithmetic import Array, Face, face_image, overlap, pixel_cells, pixel_slopes
+from diffnaf.projector.arithmetic import CELLS_A, Array, Image, face_image, overlap, pixel_box, run_on_one_side
 from diffnaf.runtime.simd import LANES, add_scaled, dot, kernel, load, overlaps, store, zeros
 
 _ROWS = 3  # a window of this many rows of cells, each one vector wide, holds all of a usual pixel
@@ -15,46 +15,38 @@ _APART = 12
 
 
 @kernel
-def exchange_pixels(cells: Array, vectors: Array, sides: Array, faces: Array, views: Array, spread: bool) -> None:
+def exchange_pixels(cells: Array, rays: Array, counts: Array, measures: Array, views: Array, spread: bool) -> None:
     count, rows, columns = views.shape
     for view in numba.prange(count):  # a view's cells are its own, so no two threads add to one
-        frame, slopes, starts = vectors[view], np.empty((6, columns)), np.empty(columns, np.int32)
         boxes, windows = np.empty((5, columns), np.float32), np.empty((5, columns), np.float32)
+        starts, own_cells, own_rays = np.empty(columns, np.int32), cells[view], rays[view]
         for row in range(rows):
-            used = _tabulate_slopes(frame, row, slopes)
-            for side in range(6):
-                if not used >> side & 1 or sides[view, side] < 0:
+            right = 0
+            while right < columns:
+                left = right
+                side, right = run_on_one_side(own_rays, row, left, columns)
+                image, pixels = face_image(counts[view, side]), views[view, row, left:right]
+                if not counts[view, side, CELLS_A]:
                     continue
-                face = faces[sides[view, side]]
-                first, end, height, width = _tabulate_boxes(face, side, slopes, boxes)
+                first, end, height, width = _tabulate_boxes(image, measures[view, side], row, left, len(pixels), boxes)
                 for down in range(0, height, _ROWS):
                     for along in range(0, width, LANES):
-                        _tabulate_windows(face, boxes, down, along, windows, starts)
-                        _exchange(cells, face, windows, starts, views[view, row], first, end, spread)
+                        _tabulate_windows(image, boxes, end, down, along, windows, starts)
+                        _exchange(own_cells, image, windows, starts, pixels, first, end, spread)
 
 
 @register_jitable(forceinline=True)
-def _tabulate_slopes(view: Array, row: int, slopes: Array) -> int:
-    """Returns a bit for each side in use."""
-    used = 0
-    for n in range(slopes.shape[1]):
-        side, box, length = pixel_slopes(view, row, n)
-        slopes[0, n], slopes[1, n], slopes[2, n], slopes[3, n] = box
-        slopes[4, n], slopes[5, n] = length, side
-        used |= 1 << side
-    return used
-
-
-@register_jitable(forceinline=True)
-def _tabulate_boxes(face: Face, side: int, slopes: Array, boxes: Array) -> tuple[int, int, int, int]:
-    """Each pixel's box cut to the face, and its factor. Returns the range of pixels that meet it, and the most cells
-    that one spans each way."""
-    zero, rows, columns = np.float32(0), np.float32(face["cells_b"]), np.float32(face["cells_a"])
-    count, height, width = slopes.shape[1], np.int32(0), np.int32(0)
+def _tabulate_boxes(
+    image: Image, measures: Array, row: int, column: int, count: int, boxes: Array
+) -> tuple[int, int, int, int]:
+    """For `count` pixels from this one on, each box cut to the face, and its factor. Returns the range of them that
+    meet the face, and the most cells that one spans each way."""
+    zero, rows, columns = np.float32(0), np.float32(image[2]), np.float32(image[3])
+    height, width = np.int32(0), np.int32(0)
     for n in range(count):
-        _, box, factor = pixel_cells(face, (slopes[0, n], slopes[1, n], slopes[2, n], slopes[3, n]), slopes[4, n])
+        box, factor = pixel_box(measures, row, column + n)
         top, bottom, left, right = max(box[0], zero), min(box[1], rows), max(box[2], zero), min(box[3], columns)
-        meets = (slopes[5, n] == side) & (top < bottom) & (left < right)
+        meets = (top < bottom) & (left < right)
         boxes[0, n], boxes[1, n] = top if meets else zero, bottom if meets else zero
         boxes[2, n], boxes[3, n] = left if meets else zero, right if meets else zero
         boxes[4, n] = factor if meets else zero
@@ -70,10 +62,12 @@ def _tabulate_boxes(face: Face, side: int, slopes: Array, boxes: Array) -> tuple
 
 
 @register_jitable(forceinline=True)
-def _tabulate_windows(face: Face, boxes: Array, down: int, along: int, windows: Array, starts: Array) -> None:
+def _tabulate_windows(
+    image: Image, boxes: Array, count: int, down: int, along: int, windows: Array, starts: Array
+) -> None:
     """For the window this far into each box: its first cell, its rows' weights, and where the box lies along it."""
-    _, stride, rows, columns = face_image(face)
-    for n in range(len(starts)):
+    _, stride, rows, columns = image
+    for n in range(count):
         top, left = np.floor(boxes[0, n]) + np.float32(down), np.floor(boxes[2, n]) + np.float32(along)
         # A window that ran past the face's end could write to another thread's.
         row, column = min(top, np.float32(rows - _ROWS)), min(left, np.float32(columns - LANES))
@@ -88,9 +82,9 @@ def _tabulate_windows(face: Face, boxes: Array, down: int, along: int, windows: 
 
 @register_jitable(forceinline=True)
 def _exchange(
-    cells: Array, face: Face, windows: Array, starts: Array, pixels: Array, first: int, end: int, spread: bool
+    cells: Array, image: Image, windows: Array, starts: Array, pixels: Array, first: int, end: int, spread: bool
 ) -> None:
-    offset, stride, _, _ = face_image(face)
+    offset, stride, _, _ = image
     if spread:
         # Neighbours' windows overlap, and each would wait for the one before to be stored.
         for phase in range(first, first + _APART):

@@ -1,14 +1,22 @@
-"""CUDA kernels: one thread for each cell, voxel or pixel. Only the small step from pixels to cells needs atomics."""
+"""CUDA kernels: one thread for each cell, voxel or pixel. Only the small step from pixels to cells needs atomics.
 
-import warnings
-from typing import Any
+Do not use `len` in them: numba-cuda-mlir 0.7 compiles it as an array's size.
+"""
 
 import numpy as np
 import torch
-from numba import cuda
+from numba_cuda_mlir import cuda
+from numba_cuda_mlir.extending import register_jitable, typing_registry
 from torch import Tensor
 
 from diffnaf.projector.arithmetic import (
+    AXIS,
+    CELLS_A,
+    CELLS_B,
+    END_SLICE,
+    FIRST_SLICE,
+    OFFSET,
+    SHARED,
     Array,
     Box,
     Image,
@@ -18,81 +26,79 @@ from diffnaf.projector.arithmetic import (
     element_box,
     face_image,
     overlap,
-    pixel_cells,
-    pixel_slopes,
+    pixel_box,
+    pixel_side,
     slice_image,
     touched,
     voxels_in_face,
 )
 from diffnaf.projector.faces import Plan
+from diffnaf.runtime.cuda import kernel, launch
 
-_BLOCK = 256
+_device_function = register_jitable(typing_registry=typing_registry, annotations_as_signatures=False)
+for _function in SHARED:
+    _device_function(_function)
 
 
 class CudaKernels:
     def __init__(self, plan: Plan, device: torch.device) -> None:
-        self._plan, self._device = plan, device
+        self._tables, self._device = plan.on(device), device
 
     def project_slices(self, volume: Tensor, shape: tuple[int, ...], axes: tuple[int, ...], cells: Tensor) -> None:
-        faces = self._plan.faces_across(axes)
-        largest = int((faces["cells_a"] * faces["cells_b"]).max())
-        self._launch(project_slices, len(faces) * largest, volume, shape, faces, largest, cells)
+        launch(project_slices, cells.numel(), self._device, volume, *shape, axes[0], axes[-1], *self._tables[1:], cells)
 
     def backproject_slices(self, cells: Tensor, shape: tuple[int, ...], axis: int, volume: Tensor) -> None:
-        self._launch(backproject_slices, len(volume), cells, shape, axis, self._plan.faces_across((axis,)), volume)
+        launch(backproject_slices, len(volume), self._device, cells, *shape, axis, *self._tables[1:], volume)
 
     def exchange_pixels(self, cells: Tensor, views: Tensor, spread: bool) -> None:
-        plan = self._plan
-        self._launch(exchange_pixels, views.numel(), cells, plan.views, plan.sides, plan.faces, views, spread)
-
-    def _launch(self, kernel: Any, threads: int, *arguments: Any) -> None:
-        # On torch's own device and stream, so that the kernel runs in order with the tensors' other work.
-        with torch.cuda.device(self._device), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*Grid size")  # small jobs cannot fill a GPU
-            cuda.select_device(self._device.index)
-            stream = cuda.external_stream(torch.cuda.current_stream(self._device).cuda_stream)
-            kernel[-(-threads // _BLOCK), _BLOCK, stream](*(_on_device(argument, stream) for argument in arguments))
+        launch(exchange_pixels, views.numel(), self._device, cells, *self._tables, views, spread)
 
 
-def _on_device(argument: Any, stream: Any) -> Any:
-    if isinstance(argument, Tensor):
-        return cuda.as_cuda_array(argument, sync=False)
-    return cuda.to_device(argument, stream) if isinstance(argument, np.ndarray) else argument
-
-
-@cuda.jit(cache=True)
-def project_slices(volume: Array, shape: tuple[int, ...], faces: Array, largest: int, cells: Array) -> None:
-    number, cell = cuda.grid(1) // largest, cuda.grid(1) % largest
-    if number >= len(faces) or cell >= faces[number]["cells_a"] * faces[number]["cells_b"]:
+@kernel
+def project_slices(
+    volume: Array, x: int, y: int, z: int, first_axis: int, last_axis: int, counts: Array, measures: Array, cells: Array
+) -> None:
+    views, cells_per_view = cells.shape
+    view, cell = cuda.grid(1) // cells_per_view, cuda.grid(1) % cells_per_view
+    if view >= views:
         return
-    face = faces[number]
+    side = 5
+    while counts[view, side, OFFSET] > cell:
+        side -= 1
+    face, own_measures = counts[view, side], measures[view, side]
+    cell -= face[OFFSET]
+    if cell >= face[CELLS_A] * face[CELLS_B] or not first_axis <= face[AXIS] <= last_axis:
+        return
     # Neighbouring threads take neighbouring b, the way that the volume's rows run.
-    a, b = cell // face["cells_b"], cell % face["cells_b"]
+    a, b = cell // face[CELLS_B], cell % face[CELLS_B]
     total = np.float32(0)
-    for index in range(face["first_slice"], face["end_slice"]):
-        cuts = cells_in_slice(face, index)
-        image = slice_image(shape, face["axis"], index)
+    for index in range(face[FIRST_SLICE], face[END_SLICE]):
+        cuts = cells_in_slice(own_measures, index)
+        image = slice_image((x, y, z), face[AXIS], index)
         total += box_integral(volume, image, element_box(cuts, a, b)) / (cuts[2] * cuts[2])
-    cells[face["offset"] + b * face["cells_a"] + a] = total
+    cells[view, face[OFFSET] + b * face[CELLS_A] + a] = total
 
 
-@cuda.jit(cache=True)
-def backproject_slices(cells: Array, shape: tuple[int, ...], axis: int, faces: Array, volume: Array) -> None:
+@kernel
+def backproject_slices(
+    cells: Array, x: int, y: int, z: int, axis: int, counts: Array, measures: Array, volume: Array
+) -> None:
     voxel = cuda.grid(1)
-    if voxel >= len(volume):
+    if voxel >= volume.size:
         return
-    _, _, rows, columns = slice_image(shape, axis, 0)
+    _, _, rows, columns = slice_image((x, y, z), axis, 0)
     index, a, b = voxel // (rows * columns), voxel // columns % rows, voxel % columns
     total = np.float32(0)
-    for number in range(len(faces)):
-        face = faces[number]
-        if face["first_slice"] <= index < face["end_slice"]:
-            total += box_integral(cells, face_image(face), element_box(voxels_in_face(face, index), b, a))
-    offset, stride, _, _ = slice_image(shape, axis, index)
+    for view in range(cells.shape[0]):
+        for side in range(2 * axis, 2 * axis + 2):
+            if counts[view, side, FIRST_SLICE] <= index < counts[view, side, END_SLICE]:
+                box = element_box(voxels_in_face(measures[view, side], index), b, a)
+                total += box_integral(cells[view], face_image(counts[view, side]), box)
+    offset, stride, _, _ = slice_image((x, y, z), axis, index)
     volume[offset + a * stride + b] += total
 
 
-@cuda.jit(device=True)
+@_device_function
 def _spread(values: Array, image: Image, box: Box, amount: Real) -> None:
     """The adjoint of `box_integral`."""
     offset, stride, rows, columns = image
@@ -104,18 +110,21 @@ def _spread(values: Array, image: Image, box: Box, amount: Real) -> None:
             cuda.atomic.add(values, np.uint64(offset + row * stride + column), share * overlap(box[2], box[3], column))
 
 
-@cuda.jit(cache=True)
-def exchange_pixels(cells: Array, vectors: Array, sides: Array, faces: Array, views: Array, spread: bool) -> None:
+@kernel
+def exchange_pixels(cells: Array, rays: Array, counts: Array, measures: Array, views: Array, spread: int) -> None:
     count, rows, columns = views.shape
     pixel = cuda.grid(1)
     view, row, column = pixel // (rows * columns), pixel // columns % rows, pixel % columns
     if view >= count:
         return
-    side, slopes, length = pixel_slopes(vectors[view], row, column)
-    if sides[view, side] < 0:
+    side = pixel_side(rays[view], row, column)
+    if not counts[view, side, CELLS_A]:
         return
-    image, box, factor = pixel_cells(faces[sides[view, side]], slopes, length)
+    box, factor = pixel_box(measures[view, side], row, column)
+    if box[0] == box[1] or box[2] == box[3]:  # so far outside the face that rounding closed it
+        return
+    image = face_image(counts[view, side])
     if spread:
-        _spread(cells, image, box, factor * views[view, row, column])
+        _spread(cells[view], image, box, factor * views[view, row, column])
     else:
-        views[view, row, column] = factor * box_integral(cells, image, box)
+        views[view, row, column] = factor * box_integral(cells[view], image, box)

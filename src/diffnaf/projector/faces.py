@@ -9,67 +9,80 @@ one-dimensional averaging. Tilt, offset and pixel size enter once per view, when
 Every geometry therefore takes the same path, and nothing is stored per ray.
 """
 
-from dataclasses import dataclass
-
 import numba
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from diffnaf.core.geometry import Floats, Geometry, Views
 from diffnaf.core.grid import Grid
-from diffnaf.projector.arithmetic import Array, pixel_slopes
+from diffnaf.projector import arithmetic as at
+from diffnaf.projector.arithmetic import Affine, Array, pixel_span, run_on_one_side
 from diffnaf.runtime.simd import LANES
 
 CELL_IN_VOXELS = 0.7
 ACROSS = np.array([[1, 2], [0, 2], [0, 1]])
-FACE = np.dtype(
-    [(name, np.int64) for name in ("axis", "offset", "cells_a", "cells_b", "first_slice", "end_slice")]
-    + [(name, np.float64) for name in ("slope_a", "slope_b", "cells_per_slope")]
-    + [(name, np.float32) for name in ("start_a", "start_b", "width", "drift_a", "drift_b", "growth")],
-    align=True,
-)
+_SPARE = 0.01  # of a cell, so that single precision moves no pixel over the edge of its face
+_FIXED_POINT = 2.0**60
+Integers = NDArray[np.int64]
 
 
-@dataclass(frozen=True)
 class Plan:
-    """`views` is [views, 4, 3], as `pixel_slopes` reads it. `sides` is [views, 6]: an index into `faces`, or -1."""
+    """Three tables: rays [views, 3, 3] for `pixel_side`, and the faces' counts and measures [views, 6 sides, columns].
 
-    views: Floats
-    sides: NDArray[np.int64]
-    faces: NDArray[np.void]
-    cell_count: int
+    An unused side has no cells and no slices. Each view has an equal share of the cells, in which its faces' offsets
+    count, so a subset only picks rows.
+    """
+
+    def __init__(self, rays: Integers, counts: Integers, measures: NDArray[np.float32]) -> None:
+        self.tables, sizes = (rays, counts, measures), _cell_counts(counts)
+        self.cells_per_view, self.axes = int(sizes.sum(1).max()), set(counts[sizes > 0, at.AXIS].tolist())
+        self._cut_from: tuple[Plan, list[int]] | None = None
+        self._on_devices: dict[torch.device, list[Tensor]] = {}
 
     def __getitem__(self, views: Views) -> "Plan":
-        sides = self.sides[views]
-        return _packed(self.views[views], sides >= 0, self.faces[sides[sides >= 0]])
+        rays, counts, measures = self.tables
+        numbers = np.arange(len(rays))[views]
+        subset = Plan(rays[numbers], counts[numbers], measures[numbers])
+        subset._cut_from = self, numbers.tolist()
+        return subset
 
-    def faces_across(self, axes: tuple[int, ...]) -> NDArray[np.void]:
-        return self.faces[np.isin(self.faces["axis"], axes)]
+    def on(self, device: torch.device) -> list[Tensor]:
+        """The tables. An upload waits for all of the GPU's work, so subsets are cut from the whole plan there."""
+        if device not in self._on_devices:
+            if self._cut_from:
+                whole, numbers = self._cut_from
+                tables = [torch.stack([table[number] for number in numbers]) for table in whole.on(device)]
+            else:
+                tables = [torch.tensor(table, device=device) for table in self.tables]
+            self._on_devices[device] = tables
+        return self._on_devices[device]
 
 
 def make_plan(geometry: Geometry, grid: Grid) -> Plan:
     voxel = np.array(grid.voxel)
-    steps = np.stack([geometry.row_step, geometry.column_step, geometry.rays(0, 0)], 1) / voxel
-    views = np.concatenate([steps, np.broadcast_to(voxel, (len(geometry), 1, 3))], 1)
-    seen = _slope_bounds(views, *geometry.detector_shape)
-    used = np.isfinite(seen[..., 0, 0])
-    view, side = used.nonzero()
-    faces = _faces((geometry.source[view] - grid.corner) / voxel, side, seen[used], np.array(grid.shape))
-    hits = (faces["cells_a"] > 0) & (faces["cells_b"] > 0) & (faces["first_slice"] < faces["end_slice"])
-    used[view, side] = hits
-    return _packed(views, used, faces[hits])
+    rays = np.stack([geometry.rays(0, 0), geometry.row_step, geometry.column_step], 2) / voxel[:, None]
+    rays /= (np.abs(rays) @ (1, *geometry.detector_shape)).max(1)[:, None, None]
+    exact_rays = np.ascontiguousarray(rays * _FIXED_POINT, np.int64)
+    seen = _slope_bounds(exact_rays, *geometry.detector_shape)
+    view, side = np.isfinite(seen[..., 0, 0]).nonzero()
+    source = (geometry.source[view] - grid.corner) / voxel
+    counts = np.zeros((len(geometry), 6, len(at.COUNTS)), np.int64)
+    measures = np.zeros((len(geometry), 6, len(at.MEASURES)), np.float32)
+    counts[view, side], measures[view, side] = _faces(source, rays[view], side, seen[view, side], grid)
+    sizes = _cell_counts(counts)
+    counts[..., at.OFFSET] = sizes.cumsum(1) - sizes
+    return Plan(exact_rays, counts, measures)
 
 
-def _packed(views: Floats, used: NDArray[np.bool_], faces: NDArray[np.void]) -> Plan:
-    sizes = faces["cells_a"] * faces["cells_b"]
-    faces["offset"] = sizes.cumsum() - sizes
-    sides = np.where(used, used.cumsum().reshape(used.shape) - 1, -1)
-    return Plan(np.ascontiguousarray(views), sides, faces, int(sizes.sum()))
+def _cell_counts(counts: Integers) -> Integers:
+    return counts[..., at.CELLS_A] * counts[..., at.CELLS_B]
 
 
-def _faces(source: Floats, side: NDArray[np.intp], seen: Floats, shape: NDArray[np.int64]) -> NDArray[np.void]:
-    """One record for each source (in voxels), side and [a or b, low or high] bounds of the detector's slopes."""
-    axis, sign = side // 2, 1 - 2 * (side % 2)
+def _faces(source: Floats, rays: Floats, side: NDArray[np.intp], seen: Floats, grid: Grid) -> tuple[Floats, Floats]:
+    """Counts and measures for each source and rays (in voxels), side and [a or b, low or high] slopes of its pixels."""
+    axis, sign, shape, voxel = side // 2, 1 - 2 * (side % 2), np.array(grid.shape), np.array(grid.voxel)
     each = np.arange(len(side))
     along, across = source[each, axis], source[each[:, None], ACROSS[axis]]
 
@@ -78,34 +91,55 @@ def _faces(source: Floats, side: NDArray[np.intp], seen: Floats, shape: NDArray[
     end = np.where(sign > 0, shape[axis], np.floor(along)).clip(0, shape[axis])
     depths = (sign[:, None] * (np.stack([first + 0.5, end - 0.5], 1) - along[:, None])).clip(min=0.5)
 
-    low = np.maximum(seen[..., 0], (-across[..., None] / depths[:, None]).min(-1))
-    high = np.minimum(seen[..., 1], ((shape[ACROSS[axis]] - across)[..., None] / depths[:, None]).max(-1))
     cell = CELL_IN_VOXELS / depths.mean(1)
+    low = np.maximum(seen[..., 0] - _SPARE * cell[:, None], (-across[..., None] / depths[:, None]).min(-1))
+    high = np.minimum(
+        seen[..., 1] + _SPARE * cell[:, None], ((shape[ACROSS[axis]] - across)[..., None] / depths[:, None]).max(-1)
+    )
     cells = np.ceil((high - low) / cell[:, None] / LANES) * LANES
 
-    faces = np.zeros(len(side), FACE)
-    faces["axis"], faces["first_slice"], faces["end_slice"] = axis, first, end
-    faces["cells_a"], faces["cells_b"] = cells.T
-    faces["slope_a"], faces["slope_b"] = low.T
-    faces["cells_per_slope"] = 1 / cell
-    faces["start_a"], faces["start_b"] = (across + depths[:, :1] * low).T
-    faces["drift_a"], faces["drift_b"] = sign * low.T
-    faces["width"], faces["growth"] = depths[:, 0] * cell, sign * cell
-    return faces
+    counts, measures = np.zeros((len(at.COUNTS), len(side))), np.zeros((len(at.MEASURES), len(side)))
+    counts[[at.AXIS, at.FIRST_SLICE, at.END_SLICE, at.CELLS_A, at.CELLS_B]] = axis, first, end, *cells.T
+    measures[[at.START_A, at.START_B]] = (across + depths[:, :1] * low).T
+    measures[[at.START_SLICE, at.WIDTH]] = first, depths[:, 0] * cell
+    measures[[at.DRIFT_A, at.DRIFT_B, at.GROWTH]] = *(sign * low.T), sign * cell
+    measures[[at.THICKNESS, at.VOXEL_A, at.VOXEL_B]] = voxel[axis], *voxel[ACROSS[axis]].T
+
+    # Taking off the face's first slopes here, in double precision, leaves small numbers however far the source is.
+    depth = sign * rays[each, axis].T
+    a, b = ((rays[each, ACROSS[axis, n]].T - low[:, n] * depth) / cell for n in (0, 1))
+    measures[[at.A, at.A_PER_ROW, at.A_PER_COLUMN]] = a
+    measures[[at.B, at.B_PER_ROW, at.B_PER_COLUMN]] = b
+    measures[[at.DEPTH, at.DEPTH_PER_ROW, at.DEPTH_PER_COLUMN]] = depth
+    hits = (cells > 0).all(1) & (first < end)
+    return (counts * hits).T, measures.T
 
 
 @numba.njit(parallel=True, cache=True, error_model="numpy")
-def _slope_bounds(views: Array, rows: int, columns: int) -> Floats:
+def _slope_bounds(rays: Array, rows: int, columns: int) -> Floats:
     """[views, side, a or b, low or high]: the slopes that the pixels span; infinite on unused sides."""
-    bounds = np.empty((len(views), 6, 2, 2))
-    for view in numba.prange(len(views)):
-        vectors, found = views[view], bounds[view]
+    bounds = np.empty((len(rays), 6, 2, 2))
+    for view in numba.prange(len(rays)):
+        own, found = rays[view], bounds[view]
         for side in range(6):
             found[side, 0, 0], found[side, 1, 0] = np.inf, np.inf
             found[side, 0, 1], found[side, 1, 1] = -np.inf, -np.inf
         for row in range(rows):
-            for column in range(columns):
-                side, box, _ = pixel_slopes(vectors, row, column)
-                found[side, 0, 0], found[side, 0, 1] = min(found[side, 0, 0], box[0]), max(found[side, 0, 1], box[1])
-                found[side, 1, 0], found[side, 1, 1] = min(found[side, 1, 0], box[2]), max(found[side, 1, 1], box[3])
+            right = 0
+            while right < columns:
+                left = right
+                side, right = run_on_one_side(own, row, left, columns)
+                depth = _affine(own[side // 2], 1 - 2 * (side % 2))
+                for n in range(2):
+                    across, (least, most) = _affine(own[ACROSS[side // 2, n]], 1), found[side, n]
+                    for column in range(left, right):
+                        low, high = pixel_span(across, depth, row, column)
+                        least, most = min(least, low), max(most, high)
+                    found[side, n, 0], found[side, n, 1] = least, most
     return bounds
+
+
+@numba.njit(cache=True)
+def _affine(fixed: Array, sign: int) -> Affine:
+    scale = sign / _FIXED_POINT
+    return fixed[0] * scale, fixed[1] * scale, fixed[2] * scale

@@ -20,7 +20,7 @@ _LAYOUTS: dict[tuple[int, ...], tuple[int, ...]] = {(0, 1): (0, 1, 2), (2,): (2,
 
 
 class Kernels(Protocol):
-    """A device's three loops. Volumes and cells are flat, and outputs start as zeros."""
+    """A device's three loops. Volumes are flat, cells are [view, cell], and outputs start as zeros."""
 
     def project_slices(self, volume: Tensor, shape: tuple[int, ...], axes: tuple[int, ...], cells: Tensor) -> None:
         """Fill the faces across these axes."""
@@ -60,20 +60,20 @@ class Projector:
         return _Linear.apply(views, self._adjoint, self._forward)
 
     def _forward(self, volume: Tensor) -> Tensor:
-        kernels, cells = kernels_for(self._plan, volume.device), volume.new_zeros(self._plan.cell_count)
+        kernels, cells = kernels_for(self._plan, volume.device), self._new_cells(volume)
         for axes, order, shape in self._layouts():
             laid_out, margin = volume.permute(order), shape[order[-1]] - self.grid.shape[order[-1]]
             laid_out = pad(laid_out, (0, margin)) if margin else laid_out
             kernels.project_slices(laid_out.contiguous().view(-1), shape, axes, cells)
         views = volume.new_zeros(self.geometry.shape)
-        if self._plan.cell_count:
+        if self._plan.axes:
             kernels.exchange_pixels(cells, views, spread=False)
         return views
 
     def _adjoint(self, views: Tensor) -> Tensor:
-        if not self._plan.cell_count:
+        if not self._plan.axes:
             return views.new_zeros(self.grid.shape)
-        kernels, cells = kernels_for(self._plan, views.device), views.new_zeros(self._plan.cell_count)
+        kernels, cells = kernels_for(self._plan, views.device), self._new_cells(views)
         kernels.exchange_pixels(cells, views.contiguous(), spread=True)
         parts = []
         for axes, order, shape in self._layouts():
@@ -83,11 +83,14 @@ class Projector:
             parts.append(laid_out[..., : self.grid.shape[order[-1]]].movedim((0, 1, 2), order))
         return sum(parts[1:], parts[0]).contiguous()
 
+    def _new_cells(self, like: Tensor) -> Tensor:
+        return like.new_zeros(len(self.geometry), self._plan.cells_per_view)
+
     def _layouts(self) -> list[tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]]:
         """For each layout in use: its axes in use, its order, and the [x, y, z] shape with rows of whole vectors."""
         layouts = []
         for axes, order in _LAYOUTS.items():
-            if used := tuple(axis for axis in axes if axis in self._plan.faces["axis"]):
+            if used := tuple(axis for axis in axes if axis in self._plan.axes):
                 shape = tuple(n + (-n % LANES if axis == order[-1] else 0) for axis, n in enumerate(self.grid.shape))
                 layouts.append((used, order, shape))
         return layouts

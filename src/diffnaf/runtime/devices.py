@@ -1,4 +1,4 @@
-"""Choose between the CPU and a GPU."""
+"""Choose between the CPU and a GPU, and keep track of the GPU's memory and queue."""
 
 import logging
 import re
@@ -12,32 +12,34 @@ from diffnaf.runtime.memory import free_host_memory
 
 log = logging.getLogger(__name__)
 
-_INSTALL = "install diffnaf's cuda12 or cuda13 extra, to match torch.version.cuda"
 # Torch's allocator, the driver, cuBLAS, cuDNN, cuFFT and the kernels' launcher share these words but no exception.
 _GPU_IS_FULL = re.compile(r"CUDA.*out.of.memory|\bCU[A-Z_]+_ALLOC(ATION)?_FAILED", re.IGNORECASE)
+_LONGEST_CAUSE = 300
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
-    """The named device, or else a CUDA GPU if one is usable, or else the CPU."""
+    """The named device, or else a CUDA GPU on which a trial kernel runs, or else the CPU."""
     if name in (None, "auto"):
         if torch.cuda.is_available():
-            if _can_compile_cuda():
-                return torch.device("cuda")
-            log.info("Using the CPU. To use the GPU, %s.", _INSTALL)
+            if not (fault := _fault_of(gpu := torch.device("cuda"))):
+                return gpu
+            log.info("Using the CPU, since the GPU cannot be used. %s", fault)
         return torch.device("cpu")
     kind, _, index = str(name).partition(":")
     if kind not in ("cpu", "cuda") or not (index.isdecimal() or str(name) == kind):
         raise InputError(f"Unknown device '{name}'. Use cpu, cuda or cuda:N.")
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise InputError(f"Torch finds no device '{name}'. Use `device` cpu.")
-    if kind == "cuda" and not _can_compile_cuda():
-        raise InputError(f"To use device '{name}', {_INSTALL}.")
+    if kind == "cuda" and (fault := _fault_of(torch.device(str(name)))):
+        raise InputError(f"Device '{name}' cannot be used. {fault} Or use `device` cpu.")
     return torch.device(str(name))
 
 
 def free_memory(device: torch.device) -> int:
-    """In bytes."""
-    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else free_host_memory()
+    """In bytes. The driver counts the blocks that torch has cached as used, but they are ours to use again."""
+    if device.type != "cuda":
+        return free_host_memory()
+    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
 def synchronise(device: torch.device) -> None:
@@ -52,7 +54,7 @@ def explaining_memory_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, torch.OutOfMemoryError) or _GPU_IS_FULL.search(str(error)):
+        if _gpu_is_full(error):
             raise MemoryError(
                 "The GPU ran out of memory. Use a smaller `size` or fewer `views`, close other programs that use the "
                 "GPU, or use `device` cpu."
@@ -60,7 +62,22 @@ def explaining_memory_errors() -> Iterator[None]:
         raise
 
 
-def _can_compile_cuda() -> bool:
-    from numba import cuda
+def _gpu_is_full(error: Exception) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or bool(_GPU_IS_FULL.search(str(error)))
 
-    return cuda.is_available()
+
+def _fault_of(gpu: torch.device) -> str | None:
+    """Why our kernels do not run there, and the cure."""
+    try:
+        from diffnaf.runtime.cuda import run_trial
+
+        run_trial(gpu)
+    except Exception as error:  # the compiler, its libraries and the driver each fail in their own way
+        if _gpu_is_full(error):
+            return "Its memory is full. Close other programs that use it."
+        cause = " ".join(str(error).replace("`", "'").split())[:_LONGEST_CAUSE].rstrip(".")
+        return (
+            f"A trial kernel failed ({type(error).__name__}: {cause}). Install diffnaf's cuda12 or cuda13 extra, to "
+            f"match torch's CUDA version ({torch.version.cuda}), and an NVIDIA driver that supports that version."
+        )
+    return None
