@@ -29,7 +29,7 @@ from diffnaf.projector.arithmetic import (
 )
 from diffnaf.projector.cpu_pixels import exchange_pixels
 from diffnaf.projector.faces import Plan
-from diffnaf.runtime.simd import LANES, add_scaled, kernel, load, store, transpose_block, zeros
+from diffnaf.runtime.simd import LANES, add_scaled, kernel, load, padded, store, transpose_block, zeros
 
 _TAPS = 3
 
@@ -90,7 +90,7 @@ def _add_rows(
 @register_jitable(forceinline=True)
 def _whole_vectors(first: int, end: int) -> tuple[int, int]:
     start = first // LANES * LANES
-    return start, (end - start + LANES - 1) // LANES * LANES
+    return start, padded(end - start)
 
 
 @register_jitable(forceinline=True)

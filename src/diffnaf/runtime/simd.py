@@ -8,7 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import njit, types
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, models, register_jitable, register_model
 
 LANES = 8
 kernel = njit(parallel=True, cache=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})
@@ -27,6 +27,12 @@ _VECTOR = _Vector("float32x8")
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: _Vector) -> None:
         super().__init__(manager, numba_type, _FLOATS)
+
+
+@register_jitable(forceinline=True)
+def padded(count: int) -> int:
+    """Rounded up to whole vectors."""
+    return (count + LANES - 1) // LANES * LANES
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
