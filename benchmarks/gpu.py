@@ -11,13 +11,17 @@ import torch
 from timing import DIFFNAF, best_of, head_scan, whole_process, write_head_scan
 
 import diffnaf
+from diffnaf.runtime.devices import choose_device
 
 JOBS = [("fdk", 256, 50), ("diff-naf-plus", 128, 20), ("diff-naf-plus", 256, 50), ("diff-naf", 128, 20)]
 
 
 def main(device: str, shrink: int) -> None:
-    if device != "cpu" and not torch.cuda.is_available():
-        sys.exit("Torch finds no GPU.")
+    try:
+        if choose_device(device).index is not None:
+            torch.cuda.set_device(device)  # the clock waits for the current GPU
+    except diffnaf.InputError as error:
+        sys.exit(str(error))
     tests = subprocess.run([sys.executable, "-m", "pytest", "-q", Path(__file__).parents[1] / "tests" / "test_cuda.py"])
     if tests.returncode:
         sys.exit(tests.returncode)
@@ -38,5 +42,5 @@ def main(device: str, shrink: int) -> None:
 if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--device", default="cuda")
-    options.add_argument("--shrink", type=int, default=1, help="divide the sizes by this, to rehearse on a CPU")
+    options.add_argument("--shrink", type=int, default=1, help="divide the sizes by this, to try it on a CPU")
     main(**vars(options.parse_args()))

@@ -48,14 +48,19 @@ def write_head_scan(size: int, views: int, folder: Path) -> None:
     (folder / "meta_data.json").write_text(json.dumps({"scanner": scanner, "proj_train": frames}))
 
 
+def _clock() -> float:
+    """Read once the GPU has done what is queued, so that no work is timed with another's."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
 def best_of(repeats: int, name: str, work: Callable[[], Any]) -> float:
     times = []
     for _ in range(1 + repeats):  # the first compiles, loads and warms up
-        start = time.perf_counter()
+        start = _clock()
         work()
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
+        times.append(_clock() - start)
     print(f"{name:56}{min(times[1:]):9.4f} s", flush=True)
     return min(times[1:])
 
