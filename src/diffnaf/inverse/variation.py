@@ -11,7 +11,9 @@ from diffnaf.core.grid import Grid
 from diffnaf.inverse.data_term import DataTerm
 
 _RELAXATION = 1.7  # any below 2 converges (Condat, 2013), and about that many times as fast
-_STEP_PRODUCT = 0.8
+# Descent diverges unless this times the norm of A' P A + D' D / 12 is below 1, for the differences D. The data term's
+# norm of 1 is up to a fifth too low, and both parts are large for stripes along a diagonal: the sum reaches 1.35.
+_STEP_PRODUCT = 0.7
 
 
 def add_differences(dual: Tensor, volume: Tensor, grid: Grid, factor: float = 1.0) -> Tensor:
@@ -76,7 +78,6 @@ def descend(
     for number in iterations:
         # Long steps move what the views leave open, the more so under a weak penalty, and short ones settle the rest.
         step = float(np.clip((0.45 + 1.3 * 0.92**number) / weight**0.5, 1, longest_step))
-        # The data term's norm is 1 and the differences' squared norm is at most 12, at frequencies far apart.
         dual_step = _STEP_PRODUCT / step
         ahead = volume.lerp(result, 2)
         misfit.lerp_(data.weigh(data.residual(ahead)), _RELAXATION * dual_step / (1 + dual_step))
