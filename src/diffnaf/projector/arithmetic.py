@@ -116,7 +116,7 @@ def pixel_span(across: Affine, depth: Affine, row: Real, column: Real) -> tuple[
 
 
 @shared
-def pixel_box(measures: Array, row: int, column: int) -> tuple[Box, Real]:
+def pixel_box(measures: Array, row: int, column: Index) -> tuple[Box, Real]:
     """A pixel's box in its face's image [b, a], and the factor from that box's integral to the line integral."""
     down, along, half = real(row), real(column), np.float32(0.5)
     depth = measures[DEPTH], measures[DEPTH_PER_ROW], measures[DEPTH_PER_COLUMN]
@@ -135,7 +135,7 @@ def face_image(counts: Array) -> Image:
 
 
 @shared
-def slice_image(shape: tuple[int, ...], axis: int, index: int) -> Image:
+def slice_image(shape: tuple[int, ...], axis: int, index: Index) -> Image:
     """A slice [a, b] of a flat volume. Slices across z are read from a copy that is laid out [z, x, y]."""
     x, y, z = shape
     if axis == 0:
@@ -157,7 +157,7 @@ def cells_in_slice(measures: Array, index: int) -> Cuts:
 
 
 @shared
-def voxels_in_face(measures: Array, index: int) -> Cuts:
+def voxels_in_face(measures: Array, index: Index) -> Cuts:
     """Where a slice's first voxel starts in a face, along b and a, and a voxel's width there."""
     start_a, start_b, width = cells_in_slice(measures, index)
     inverse = np.float32(1) / width

@@ -9,13 +9,8 @@ import torch
 from numba.extending import register_jitable
 from torch import Tensor
 
+from diffnaf.projector import arithmetic as at
 from diffnaf.projector.arithmetic import (
-    AXIS,
-    CELLS_A,
-    CELLS_B,
-    END_SLICE,
-    FIRST_SLICE,
-    OFFSET,
     Array,
     Cuts,
     Image,
@@ -57,15 +52,15 @@ class CpuKernels:
     def _faces_across(self, axes: tuple[int, ...]) -> tuple[Array, Array]:
         """The counts and measures of those in use, with offsets into all views' cells."""
         _, counts, measures = self._plan.tables
-        view, side = ((counts[..., CELLS_A] > 0) & np.isin(counts[..., AXIS], axes)).nonzero()
+        view, side = ((counts[..., at.CELLS_A] > 0) & np.isin(counts[..., at.AXIS], axes)).nonzero()
         counts = counts[view, side]
-        counts[:, OFFSET] += view * self._plan.cells_per_view
+        counts[:, at.OFFSET] += view * self._plan.cells_per_view
         return counts, measures[view, side]
 
 
 def _longest_row(shape: tuple[int, ...], counts: Array) -> int:
     """The longest row that `_add_image` can meet."""
-    return int(max(*shape, counts[:, CELLS_A].max(), counts[:, CELLS_B].max())) + LANES
+    return int(max(*shape, counts[:, at.CELLS_A].max(), counts[:, at.CELLS_B].max())) + LANES
 
 
 @register_jitable(forceinline=True)
@@ -131,8 +126,8 @@ def _project_slices(
     for job in numba.prange(len(counts) * parts):
         face, part = np.int64(job) // parts, np.int64(job) % parts
         scratch, target = np.empty(side * (side + LANES), np.float32), cells[part]
-        axis, image, own_measures = counts[face, AXIS], face_image(counts[face]), measures[face]
-        for index in range(counts[face, FIRST_SLICE] + part, counts[face, END_SLICE], parts):
+        axis, image, own_measures = counts[face, at.AXIS], face_image(counts[face]), measures[face]
+        for index in range(counts[face, at.FIRST_SLICE] + part, counts[face, at.END_SLICE], parts):
             cuts = cells_in_slice(own_measures, index)
             mean = np.float32(1) / (cuts[2] * cuts[2])
             _add_image(volume, slice_image(shape, axis, index), cuts, mean, target, image, scratch)
@@ -146,6 +141,6 @@ def _backproject_slices(
         index, scratch = np.int64(job), np.empty(side * (side + LANES), np.float32)
         image = slice_image(shape, axis, index)
         for face in range(len(counts)):
-            if counts[face, FIRST_SLICE] <= index < counts[face, END_SLICE]:
+            if counts[face, at.FIRST_SLICE] <= index < counts[face, at.END_SLICE]:
                 cuts = voxels_in_face(measures[face], index)
                 _add_image(cells, face_image(counts[face]), cuts, np.float32(1), volume, image, scratch)
