@@ -4,7 +4,7 @@ import pytest
 import tifffile
 
 from diffnaf import calibrate, load_scan, load_volume, reconstruct
-from diffnaf.preparation.air import guess_values
+from diffnaf.preparation.contents import guess_values
 
 BEADS = [(-1.5, -7.0, -25.7), (-6.4, 7.2, -12.4)]
 BALLS = [(-0.47, -0.70, 10.93), (1.42, -15.14, 9.08), (4.77, 8.67, 7.42), (-10.89, -7.35, 3.96)]

@@ -10,7 +10,6 @@ from scipy.ndimage import median_filter
 
 _MEDIAN_OF_ABSOLUTE_NORMAL = 0.6745
 ATTENUATING = 0.1  # of the scan's large line integrals
-_MEDIAN_WIDTH = 5
 
 
 def every_nth(count: int, most: int) -> slice:
@@ -42,12 +41,12 @@ def deviation(values: np.ndarray) -> float:
     return float(np.median(np.abs(usable))) / _MEDIAN_OF_ABSOLUTE_NORMAL if usable.size else 0.0
 
 
-def without_specks(image: np.ndarray) -> np.ndarray:
-    """One image without its points and lines of up to two pixels' width. Edges stay."""
+def without_specks(image: np.ndarray, widest: int = 2) -> np.ndarray:
+    """One image without its points and lines of up to `widest` pixels' width. Edges stay."""
     for _ in range(2):  # SciPy's median is fast only on a flat array
-        padded = np.pad(image, ((0, 0), (_MEDIAN_WIDTH // 2,) * 2), "reflect")
-        smooth = median_filter(padded.ravel(), _MEDIAN_WIDTH).reshape(padded.shape)
-        image = smooth[:, _MEDIAN_WIDTH // 2 : -(_MEDIAN_WIDTH // 2)].T
+        padded = np.pad(image, ((0, 0), (widest, widest)), "reflect")
+        smooth = median_filter(padded.ravel(), 2 * widest + 1).reshape(padded.shape)
+        image = smooth[:, widest:-widest].T
     return image
 
 

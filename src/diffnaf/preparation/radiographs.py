@@ -74,9 +74,13 @@ class Reference:
             total = sum(image.astype(np.float32) for image in stack[np.arange(len(stack))])
             self._last = -1, np.asarray(total / len(stack), np.float32)
 
+    def number(self, view: int) -> int:
+        """Views that share an image share this."""
+        return int(self._numbers[view])
+
     def of(self, view: int) -> Images:
         """The same array for as long as the views share it."""
-        if (number := int(self._numbers[view])) != self._last[0]:
+        if (number := self.number(view)) != self._last[0]:
             (image,) = self._stack[np.array([number])]
             self._last = number, image.astype(np.float32)
         return self._last[1]

@@ -1,26 +1,22 @@
 """The whole preparation, in its order."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from math import prod
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from diffnaf.core.arrays import as_array
+from diffnaf.core.arrays import as_array, block_means
 from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.core.scan import Scan, Unknown
-from diffnaf.preparation.air import air_offsets
 from diffnaf.preparation.conversion import Conversion
+from diffnaf.preparation.corrections import corrected
 from diffnaf.preparation.radiographs import Radiographs, Values
-from diffnaf.preparation.rings import fixed_pattern
-from diffnaf.preparation.weights import statistical_weights
 from diffnaf.runtime.memory import require_memory
 
 _BYTES_PER_PIXEL = 36  # the line integrals and weights, and the copies made of them
-_NOTABLE_DRIFT = 0.005
 
 
 def prepare_scan(
@@ -63,12 +59,16 @@ def prepare(
     if not all(1 <= side <= count for side, count in zip(binning, geometry.detector_shape, strict=True)):
         raise InputError(f"Cannot bin images of shape {geometry.detector_shape} by {binning}. Give a smaller factor.")
     binned = geometry[views].binned(binning)
-    pixels = prod(binned.shape) + 8 * prod(geometry.detector_shape)
-    require_memory(_BYTES_PER_PIXEL * pixels, f"Reading {len(views)} images", "Take fewer with `views`, or bin them.")
-    convert = Conversion(source, geometry, views)
+    held = prod(binned.shape) + 8 * prod(geometry.detector_shape)
+    require_memory(_BYTES_PER_PIXEL * held, f"Reading {len(views)} images", "Take fewer with `views`, or bin them.")
+    convert = Conversion(source, geometry, views, unknowns)
     values, shares, masked = np.empty(binned.shape, np.float32), np.empty(binned.shape, np.float32), 0
+    clipped, starved = np.zeros((2, *binned.shape), bool)
     for number, (view, image) in enumerate(zip(views, source.images[views], strict=True)):
-        line_integrals, share = convert(view, image)
+        line_integrals, share, *bounded = convert(view, image)
+        for marks, pixels in zip((clipped, starved), bounded, strict=True):
+            if pixels is not None:
+                marks[number] = block_means(pixels, binning) > 0.5
         one = Scan(geometry[view : view + 1], line_integrals[None], share)
         masked += int((one.weights == 0).sum())
         one = one.binned(binning)
@@ -79,18 +79,4 @@ def prepare(
     if masked:
         percent = 100 * masked / len(views) / prod(geometry.detector_shape)
         scan = scan.noting(f"Masked {percent:.2g} % of the pixels: dead, saturated, unlit or not finite.")
-    return scan if convert.values == "line-integral" else _corrected(scan, has_flat=source.flats is not None)
-
-
-def _corrected(scan: Scan, has_flat: bool) -> Scan:
-    offsets, air = air_offsets(scan) or (None, None)
-    if offsets is None:
-        scan = scan.noting("Too little air is in sight to follow the source's brightness from view to view.")
-    else:
-        scan = replace(scan, line_integrals=scan.line_integrals - offsets[:, None, None].astype(np.float32))
-        if (drift := np.abs(np.expm1(-offsets)).max()) > _NOTABLE_DRIFT:
-            scan = scan.noting(f"Levelled each view by its own air, which was up to {100 * drift:.2g} % off.")
-    if not has_flat and (pattern := fixed_pattern(scan, air)) is not None:
-        scan = replace(scan, line_integrals=scan.line_integrals - pattern)
-        scan = scan.noting(f"Removed uneven gain of {100 * pattern.std():.2g} %, which would have made rings.")
-    return replace(scan, weights=statistical_weights(scan))
+    return scan if source.prepared else corrected(scan, clipped, starved, convert)
