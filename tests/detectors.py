@@ -59,7 +59,7 @@ def prepared(images, scanner="turntable", **detector):
 
 
 def assert_matches(scan, expected, within=0.01, kept=0.99):
-    """The mean error over each patch of 8 by 8 pixels, as a share of the highest line integral, and the unmasked share."""
+    """The mean error in each patch of 8 by 8 pixels, over the highest line integral, and the unmasked share."""
     usable = scan.weights > 0
     assert usable.shape == expected.shape
     assert usable.mean() >= kept, (usable.mean(), scan.notes)

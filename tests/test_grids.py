@@ -86,3 +86,29 @@ def test_tensors_go_in_and_come_out(sparse_scan):
     found, expected = (reconstruct(scan, "fdk", size=8) for scan in (Scan(geometry, 1 * views), sparse_scan))
     assert torch.equal(found.tensor(), torch.from_numpy(expected.values))
     assert np.array_equal(Volume(found.tensor().requires_grad_(), found.grid).values, expected.values)
+
+
+ROD = [(0.02, (1, -2, 0), (20, 17, 1e4), (0, 0, 0))]
+
+
+@pytest.mark.parametrize("method", ["fdk", "tv"])
+@pytest.mark.parametrize(("rows", "voxels"), [(1, 0.1), (1, 0.3), (1, 1.4), (1, 2.5), (2, 0.7), (3, 1.6), (9, 0.3)])
+def test_few_rows_of_any_height_give_the_right_values(rows, voxels, method):
+    geometry = exact.full_turn(30, detector_shape=(rows, 34), pixel=(voxels * 4.15, 3))
+    volume = reconstruct(exact.scan(geometry, ROD), method, size=24, fast=True)
+    x, y = np.meshgrid(*volume.grid.axes()[:2], indexing="ij")
+    np.testing.assert_allclose(volume.values[np.hypot(x - 1, y + 2) < 12].mean(0), 0.02, rtol=0.02)
+
+
+@pytest.mark.parametrize(("method", "views"), [("fdk", 90), ("tv", 20)])
+def test_the_corners_and_the_outer_slices_are_right(method, views):
+    volume = reconstruct(exact.scan(exact.turntable(np.arange(views) * 360 / views), ROD), method, size=24, fast=True)
+    errors = volume.values - exact.values(volume.grid, ROD)
+    x, y = np.meshgrid(*volume.grid.axes()[:2], indexing="ij")
+    assert np.abs(errors[np.hypot(x, y) > volume.grid.extent[0] / 2].mean(0)).max() < 2e-4
+    assert np.abs(errors[np.hypot(x - 1, y + 2) < 14].mean(0)).max() < 4e-4
+
+
+def test_fdk_invents_nothing_beyond_the_rows():
+    volume = reconstruct(exact.scan(exact.full_turn(30, detector_shape=(1, 68)), ROD), "fdk", grid=Grid((24, 24, 7), 2))
+    assert volume.values.any((0, 1)).tolist() == [False] * 3 + [True] + [False] * 3

@@ -63,3 +63,10 @@ def test_lab_cylinder_is_calibrated_to_its_measured_geometry(views, step, real_s
     known = np.loadtxt(real_scans / "lab_cylinder" / "vectors.txt").reshape(-1, 4, 3)[:: 360 // len(found)]
     assert np.abs(found.vectors - known)[:, :2].max() < 0.3
     assert np.linalg.norm(found.column_step - known[:, 2], axis=1).max() / 0.74052 < np.radians(0.3)
+
+
+def test_two_rows_of_a_tooth_give_its_offset_and_no_roll(real_scans):
+    found = calibrate(load_scan(real_scans / "aps_tooth", 24), ["offset", "roll"]).geometry
+    stated = load_scan(real_scans / "aps_tooth" / "stated.toml", 24).geometry
+    assert np.abs(found.centre - stated.centre).max() < 0.01
+    np.testing.assert_allclose(found.unit_steps, stated.unit_steps, atol=1e-9)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from diffnaf.calibration.moves import reversed_rotation, view_move
+from diffnaf.calibration.moves import is_short_arc, reversed_in_place, view_move
 from diffnaf.calibration.rough_fit import RoughFit
 from diffnaf.calibration.search import search
 from diffnaf.core.geometry import fit_orbit
@@ -38,5 +38,7 @@ def measure_agreement(problem: Problem, settings: Settings) -> Agreement:
     return Agreement(
         float(np.sqrt(np.square(amounts).sum(1).mean())),
         fit.cost_ratio(move.apply(stated, amounts), stated),
-        None if fit_orbit(stated) is None else fit.cost_ratio(reversed_rotation(stated), stated),
+        None
+        if fit_orbit(stated) is None or is_short_arc(stated)
+        else fit.cost_ratio(reversed_in_place(stated), stated),
     )

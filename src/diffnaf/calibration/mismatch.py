@@ -7,11 +7,12 @@ from diffnaf.core.resolution import blur_to_grid
 from diffnaf.inverse.data_term import DataTerm
 from diffnaf.inverse.noise import pixel_noise, white_noise
 from diffnaf.inverse.problem import Problem
+from diffnaf.projector import Projector
 
 # Measured scans with no flat field, and with metal, leave up to 0.08. Shuffled views leave 0.12 to 0.8.
-SUSPECT, HOPELESS = 0.1, 0.15
-# The grid's size, the blur in squared voxels and the steps. Most scans pass the first, in no time.
-_TRIALS = ((24, 0.8, 20), (40, 2.0, 60))
+SUSPECT = 0.1
+# The grid's size, its margin in sizes, the blur in squared voxels and the steps. Most scans pass the first, in no time.
+_TRIALS = ((24, 0, 0.8, 20), (40, 0, 2.0, 60), (40, 0.3, 2.0, 120))
 _NOISE_ALLOWED = 2.0
 _VIEWS_FOR_NOISE = 6
 _STEP = 0.75  # the data term's norm of 1 is an estimate from below
@@ -28,11 +29,15 @@ def unexplained_share(problem: Problem) -> float:
     """
     scan = problem.scan[problem.sampled]
     deviation = pixel_noise(scan[:: len(scan) // _VIEWS_FOR_NOISE + 1])
-    for size, blur, iterations in _TRIALS:
+    for size, margin, blur, iterations in _TRIALS:
         level = problem.coarse(size)
         if not level.unit:
             return 0.0
-        data = level.data.measuring(blur_to_grid(level.scan, level.grid, blur).line_integrals / level.unit)
+        data = level.data
+        if margin:  # for an object that leaves the field of view further than its shadows tell
+            wider = level.grid.padded(round(margin * size))
+            data = DataTerm(Projector(level.scan.geometry, wider), level.scan, level.device)
+        data = data.measuring(blur_to_grid(level.scan, level.grid, blur).line_integrals / level.unit)
         after_binning = deviation * (level.scan.weights.size / scan.weights.size) ** 0.5
         noise = blur_to_grid(white_noise(level.scan), level.grid, blur).line_integrals
         noise_alone = data.measuring(noise * (after_binning / level.unit))
@@ -44,12 +49,16 @@ def unexplained_share(problem: Problem) -> float:
     return share
 
 
-def judge_mismatch(share: float, force: bool) -> tuple[str, ...]:
-    """Refuse views with this share unexplained, or give a note if their geometry fits poorly."""
+def judge_mismatch(share: float, force: bool, fault: str | None = None) -> tuple[str, ...]:
+    """Refuse views with this share unexplained, or with a known fault. With `force`, the finding is a note."""
+    if fault is None and share <= SUSPECT:
+        return ()
     finding = f"{100 * share:.0f} % of their coarse features are left unexplained. Likely causes: {CAUSES}."
-    if share > HOPELESS and not force:
-        raise GeometryError(f"The geometry cannot explain the views: {finding} To go on regardless, use `force`.")
-    return (f"The geometry fits the views poorly: {finding}",) if share > SUSPECT else ()
+    if force:
+        return (fault or f"The geometry fits the views poorly: {finding}",)
+    raise GeometryError(
+        f"{fault or 'The geometry cannot explain the views: ' + finding} To go on regardless, use `force`."
+    )
 
 
 def _least_squares(data: DataTerm, iterations: int) -> torch.Tensor:

@@ -9,7 +9,9 @@ from scipy.spatial.transform import Rotation
 
 from diffnaf.core.field_of_view import field_of_view
 from diffnaf.core.geometry import Floats, Geometry, fit_orbit
+from diffnaf.core.layouts import TurntableGeometry
 
+_FULL_TURN, _QUARTER_TURN = 0.1, 0.9  # the length of the mean of the views' directions
 _FADING = 0.9  # of an error along the beam in each round, since the views show little of it
 
 
@@ -18,7 +20,8 @@ class Move:
     """`apply` takes a geometry and [view, parameter] amounts. Views in one of the `groups` have the same amounts.
 
     One unit of each parameter shifts the object's shadow by about 1 mm at the object. `restrain` keeps the
-    [group, parameter] amounts from wandering where the views hardly show them.
+    [group, parameter] amounts from wandering where the views hardly show them. Without `shifts_shadows`, a move
+    shows only by parallax.
     """
 
     apply: Callable[[Geometry, Floats], Geometry]
@@ -26,6 +29,7 @@ class Move:
     groups: NDArray[np.intp]
     describe: Callable[[Floats], str] = str
     restrain: Callable[[Floats], Floats] = np.asarray
+    shifts_shadows: bool = True
 
 
 def axis_move(geometry: Geometry, offset: bool, roll: bool) -> Move:
@@ -39,7 +43,7 @@ def axis_move(geometry: Geometry, offset: bool, roll: bool) -> Move:
     def describe(amounts: Floats) -> str:
         return (
             f"Calibration moved the centre of rotation by {mm * amounts[0, 0]:+.3g} mm on the detector, and the "
-            f"roll by {degrees * amounts[0, 1]:+.3g} degrees."
+            f"roll by {degrees * amounts[0, 1] + 0:+.3g} degrees."
         )
 
     return Move(apply, 2, np.zeros(len(geometry), np.intp), describe)
@@ -102,12 +106,41 @@ def _without(patterns: Floats, amounts: Floats) -> Floats:
 
 
 def reversed_rotation(geometry: Geometry) -> Geometry:
-    """The first view stays, and the others turn the other way from it."""
+    """Each view at the negative of its angle. Where only vectors were stated, the first view's angle is 0."""
+    return turned(geometry, -2 * angles_of(geometry))
+
+
+def reversed_in_place(geometry: Geometry) -> Geometry:
+    """`reversed_rotation`, turned so that an arc keeps its place. It fits as well, and the present grid serves it."""
+    middle = 0 if is_full_turn(geometry) else np.angle(_mean_direction(geometry))
+    return turned(geometry, 2 * (middle - angles_of(geometry)))
+
+
+def is_full_turn(geometry: Geometry) -> bool:
+    return abs(_mean_direction(geometry)) < _FULL_TURN
+
+
+def is_short_arc(geometry: Geometry) -> bool:
+    return abs(_mean_direction(geometry)) > _QUARTER_TURN
+
+
+def _mean_direction(geometry: Geometry) -> complex:
+    return complex(np.exp(1j * angles_of(geometry)).mean())
+
+
+def angles_of(geometry: Geometry) -> Floats:
+    """In radians about the axis, but for half a turn that all may share. The panels tell them: the axis may be aside."""
+    axis = _axis(geometry)[1]
+    across = _sideways(geometry, axis)
+    zero = np.array([1.0, 0, 0]) if isinstance(geometry, TurntableGeometry) else across[0]
+    return np.arctan2(np.cross(zero, across) @ axis, across @ zero)
+
+
+def turned(geometry: Geometry, radians: Floats) -> Geometry:
+    """Each view about the axis."""
     centre, axis = _axis(geometry)
-    outward = np.cross(axis, geometry.source - centre)
-    angles = np.arctan2(np.cross(outward[0], outward) @ axis, outward @ outward[0])
-    turns = Rotation.from_rotvec(-2 * angles[:, None] * axis).as_matrix()
-    return Geometry(geometry.shifted(-centre).vectors @ turns.mT, geometry.detector_shape).shifted(centre)
+    turns = Rotation.from_rotvec(radians[:, None] * axis).as_matrix()
+    return type(geometry)(geometry.shifted(-centre).vectors @ turns.mT, geometry.detector_shape).shifted(centre)
 
 
 def mirrored_height(geometry: Geometry) -> Geometry:
@@ -127,5 +160,5 @@ def _sideways(geometry: Geometry, axis: Floats) -> Floats:
 
 def _axis(geometry: Geometry) -> tuple[Floats, Floats]:
     """A point on it, and its direction. A helix is taken to be about z."""
-    orbit = fit_orbit(geometry)
+    orbit = None if isinstance(geometry, TurntableGeometry) else fit_orbit(geometry)  # a gentle helix fits a tilted one
     return (np.zeros(3), np.array([0.0, 0, 1])) if orbit is None else (orbit.centre, orbit.axis)

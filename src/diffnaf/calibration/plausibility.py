@@ -8,7 +8,20 @@ from diffnaf.core.field_of_view import field_of_view
 from diffnaf.core.geometry import Geometry
 
 _FURTHEST_SOURCE = 0.01  # of its distance from the object
+_FURTHEST_AXIS = 0.15  # of the detector's width
+_MOST_ROLL_DEGREES = 4.0
 _STEADY_SHARE = 0.6  # of the shifts' variance; from six sources up, chance rarely gives half
+
+
+def doubts_on_the_axis(stated: Geometry, found: Geometry) -> Iterator[str]:
+    cause = "A scanner is seldom so far off: unless it was set up so, the object moved or the description is wrong."
+    shift = found.centre[0] - stated.centre[0]
+    in_pixels = stated.unit_steps[0] @ shift / stated.pitch[0]
+    if (share := np.abs(in_pixels / stated.detector_shape)[np.abs(in_pixels).argmax()]) > _FURTHEST_AXIS:
+        yield f"Calibration moved the centre of rotation by {100 * share:.0f} % of the detector's width. {cause}"
+    roll = np.degrees(np.arccos(min(stated.unit_steps[0, 0] @ found.unit_steps[0, 0], 1)))
+    if roll > _MOST_ROLL_DEGREES:
+        yield f"Calibration rolled the detector by {roll:.2g} degrees. {cause}"
 
 
 def doubts_on_sources(stated: Geometry, found: Geometry) -> Iterator[str]:

@@ -24,11 +24,12 @@ class RoughFit:
         self.state = descend(self.data, _WEIGHT, range(iterations), self.state, _LONGEST_STEP)
         return self.state.volume
 
+    def cost(self, geometry: Geometry) -> float:
+        """What TV minimises. The fit starts afresh, so that no geometry gains from the last."""
+        self.state = None
+        volume = self.fit(geometry, _COLD_ITERATIONS)
+        return self.data.value(volume) + _WEIGHT * total_variation(volume, self.level.grid)
+
     def cost_ratio(self, one: Geometry, other: Geometry) -> float:
-        """Of what TV minimises. Each starts afresh, so that neither gains from the last fit."""
-        costs = []
-        for geometry in one, other:
-            self.state = None
-            volume = self.fit(geometry, _COLD_ITERATIONS)
-            costs.append(self.data.value(volume) + _WEIGHT * total_variation(volume, self.level.grid))
+        costs = self.cost(one), self.cost(other)
         return costs[0] / costs[1] if costs[1] else 1.0

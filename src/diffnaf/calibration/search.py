@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from diffnaf.calibration.moves import Move
+from diffnaf.calibration.observability import shown_part
 from diffnaf.calibration.rough_fit import RoughFit
 from diffnaf.core.geometry import Floats, Geometry
 
@@ -19,7 +20,8 @@ _DAMPING = 0.02
 
 
 def search(fit: RoughFit, nominal: Geometry, move: Move, amounts: Floats, rounds: Iterable[int]) -> Floats:
-    """Better [group, parameter] amounts, from these."""
+    """Better [group, parameter] amounts, from these. What the views cannot show stays as it is."""
+    shown = shown_part(fit.level, nominal, move) if move.shifts_shadows else np.eye(move.parameters)
     voxel, velocity = fit.level.grid.voxel[0], np.zeros_like(amounts)
     for number in rounds:
         volume = fit.fit(move.apply(nominal, amounts[move.groups]), _ITERATIONS if number else _FIRST_ITERATIONS)
@@ -33,7 +35,7 @@ def search(fit: RoughFit, nominal: Geometry, move: Move, amounts: Floats, rounds
         terms = torch.cat([slopes, fit.data.residual(volume)[None]])
         products = np.zeros((len(amounts), move.parameters, move.parameters + 1))
         np.add.at(products, move.groups, torch.einsum("pvrc,qvrc->vpq", weighed, terms).cpu().numpy())
-        curvature, gradient = products[..., :-1], products[..., -1:]
+        curvature, gradient = shown @ products[..., :-1] @ shown, shown @ products[..., -1:]
         # It holds back what the views hardly show, such as a source's distance.
         damping = _DAMPING * np.trace(curvature.mean(0)) / move.parameters + 1e-30
         step = -np.linalg.solve(curvature + damping * np.eye(move.parameters), gradient)[..., 0]

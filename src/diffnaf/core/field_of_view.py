@@ -1,5 +1,7 @@
 """Which grid to reconstruct on, and how far beyond it the object reaches."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.ndimage import uniform_filter
@@ -16,6 +18,7 @@ _VOXELS_PER_VIEW = 8
 _MOST_VIEWS_SAMPLED = 48
 _SAMPLES_ACROSS = 33
 _SEEN_BY = 0.9  # of the views that see the best seen point
+_QUARTER_TURN, HALF_TURN = 0.18, 0.47  # the spreads of their directions, or a little less
 _BEYOND_THE_EDGE = 1.2
 _DEEPEST_CENTRE = 1.1  # of the way to the detector; a virtual one may stand at the centre
 
@@ -27,10 +30,11 @@ def choose_grid(
     voxel: float | None = None,
     centre: ArrayLike | None = None,
     extent: ArrayLike | None = None,
+    default: Grid | None = None,
 ) -> Grid:
-    """The declared grid or else the field of view, with `size` voxels along the longest side, of `voxel` mm.
+    """The declared grid, or else the `default` box or the field of view, with `size` voxels along the longest side.
 
-    `centre` and `extent`, in mm, take the place of that box's own.
+    `voxel` is their side. `centre` and `extent` take the place of that box's own. All three are in mm.
     """
     if size is not None and size < 1:
         raise InputError(f"`size` must be 1 or more, not {size}.")
@@ -39,7 +43,7 @@ def choose_grid(
             raise InputError(f"`{name}` must be a length above 0 mm, not {lengths}.")
     if not (size is None or voxel is None or extent is None):
         raise InputError("Any two of `size`, `voxel` and `extent` fix the third. Leave one out.")
-    whole = declared or field_of_view(geometry)
+    whole = declared or default or field_of_view(geometry)
     box = Grid(whole.shape, whole.voxel, whole.centre if centre is None else centre)
     if extent is not None:
         box = Grid(1, extent, box.centre).with_voxel(min(box.voxel)) if declared else Grid(1, extent, box.centre)
@@ -51,35 +55,69 @@ def choose_grid(
     if declared is not None:
         return box
     supported = np.clip(_VOXELS_PER_VIEW * len(geometry), _SMALLEST_DEFAULT_SIZE, _LARGEST_DEFAULT_SIZE)
+    side = np.max if default is None or is_plain_circle(geometry) else _typical_side
     # A region gets a closer look than the whole, but few views support no more than that.
-    longest = max(box.extent.max(), whole.extent.max() / 2)
-    return box.with_voxel(max(longest / supported, geometry.pitch_at(box.centre).min()))
+    length = max(side(box.extent), side(whole.extent) / 2)
+    return box.with_voxel(max(length / supported, geometry.pitch_at(box.centre).min()))
+
+
+def _typical_side(extent: Floats) -> float:
+    """By its longest side, a helix would have few voxels across."""
+    return max(np.median(extent), np.cbrt(extent.prod()))
+
+
+def is_plain_circle(geometry: Geometry, spread: float = _QUARTER_TURN) -> bool:
+    """Whether the sources lie on one circle, and see the middle of the field with over this spread."""
+    if fit_orbit(geometry) is None:
+        return False
+    rays = geometry.source - _meeting_point(geometry)[0]
+    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
+    return bool(spread_of(rays.T @ rays / len(rays)) > spread)
+
+
+def spread_of(moments: Floats) -> Floats:
+    """Of directions, from the [..., 3, 3] mean of their outer products: 0 for one, and 0.5 for half a turn or more."""
+    return np.linalg.eigvalsh(moments)[..., 1]
 
 
 def field_of_view(geometry: Geometry) -> Grid:
     """The box around the points that nearly all views see, as a grid of one voxel."""
-    geometry = geometry[every_nth(len(geometry), _MOST_VIEWS_SAMPLED)]
+    sampled = geometry.vectors[every_nth(len(geometry), _MOST_VIEWS_SAMPLED)]
+    return _field_of_view(sampled.tobytes(), geometry.detector_shape)
+
+
+@lru_cache(maxsize=16)  # one reconstruction asks for the same one many times
+def _field_of_view(vectors: bytes, detector_shape: tuple[int, int]) -> Grid:
+    geometry = Geometry(np.frombuffer(vectors).reshape(-1, 12), detector_shape)
+    box, centre = search_box(geometry)
+    for margin in (2, 1, 1):  # each pass samples more finely, about what the last one found
+        points = box.points()
+        counts = _sees(geometry, points, centre).sum(0)
+        if counts.max() < min(2, len(geometry)):
+            raise InputError("No two views see the same point. Check the scan's vectors, and that they share one unit.")
+        box = box.around(points[counts >= _SEEN_BY * counts.max()], margin)
+    return box.with_shape((1, 1, 1))
+
+
+def search_box(geometry: Geometry) -> tuple[Grid, Floats]:
+    """Coarse cells about all that several views may see, and the point at which the views look."""
     centre, nearest = _meeting_point(geometry)
     if (geometry.locate([centre])[2] <= 0).mean() > 0.5:
         raise InputError("The views look away from one another. Give each view's source before its detector centre.")
     width = np.max(geometry.pitch_at(centre) * geometry.detector_shape)
-    box = Grid(_SAMPLES_ACROSS, (2 * width + np.ptp(nearest, axis=0)) / _SAMPLES_ACROSS, centre)
-    for margin in (2, 1, 1):  # each pass samples more finely, about what the last one found
-        points = _points(box)
-        counts = _sees(geometry, points, centre).sum(0)
-        if counts.max() < min(2, len(geometry)):
-            raise InputError("No two views see the same point. Check the scan's vectors, and that they share one unit.")
-        seen = points[counts >= _SEEN_BY * counts.max()]
-        low, high = seen.min(0), seen.max(0)
-        box = Grid(_SAMPLES_ACROSS, (high - low + margin * np.array(box.voxel)) / _SAMPLES_ACROSS, (low + high) / 2)
-    return box.with_shape((1, 1, 1))
+    return Grid(_SAMPLES_ACROSS, (2 * width + np.ptp(nearest, axis=0)) / _SAMPLES_ACROSS, centre), centre
+
+
+def deepest_seen(geometry: Geometry, centre: Floats) -> np.ndarray:
+    """[view, 1]: the depth at which each ray ends. A virtual detector stands inside the object."""
+    return np.where(geometry.locate([centre])[2] < 0.95, 1, 2)
 
 
 def view_shares(geometry: Geometry, grid: Grid) -> np.ndarray:
     """[x, y, z]: the share of the views that see each voxel."""
     geometry, points = (
         geometry[every_nth(len(geometry), _MOST_VIEWS_SAMPLED)],
-        _points(grid).reshape(grid.shape[0], -1, 3),
+        grid.points().reshape(grid.shape[0], -1, 3),
     )
     counts = np.stack([_sees(geometry, layer, np.array(grid.centre)).sum(0) for layer in points])
     return counts.reshape(grid.shape) / len(geometry)
@@ -92,7 +130,7 @@ def check_placement(geometry: Geometry, grid: Grid) -> None:
         fault = "The detector stands between the source and"
     elif (np.abs(geometry.source - centre) < grid.extent / 4).all(1).any():
         fault = "A source stands in the middle of"
-    elif not _sees(geometry, _points(grid.with_shape((_SAMPLES_ACROSS,) * 3)), centre).any():
+    elif not _sees(geometry, grid.with_shape((_SAMPLES_ACROSS,) * 3).points(), centre).any():
         fault = "No view sees"
     else:
         return
@@ -124,10 +162,6 @@ def margin_for_object(scan: Scan, grid: Grid) -> Floats:
     return np.ceil((reach - 1) * grid.shape / 2)
 
 
-def _points(grid: Grid) -> Floats:
-    return np.stack(np.meshgrid(*grid.axes(), indexing="ij"), -1).reshape(-1, 3)
-
-
 def _meeting_point(geometry: Geometry) -> tuple[Floats, Floats]:
     """The point nearest to all central rays, and each ray's point nearest to it."""
     rays = geometry.centre - geometry.source
@@ -149,6 +183,6 @@ def _sees(geometry: Geometry, points: Floats, centre: Floats) -> np.ndarray:
     middle = np.full((len(geometry), 1), (width - 1) / 2)
     if (orbit := fit_orbit(geometry)) is not None:
         middle = geometry.locate([orbit.centre])[1]  # what an offset detector misses, the opposite view sees
-    deepest = np.where(geometry.locate([centre])[2] < 0.95, 1, 2)  # a virtual detector stands inside the object
+    deepest = deepest_seen(geometry, centre)
     across = np.abs(columns - middle) < width / 2 + np.abs(middle - (width - 1) / 2)
     return across & (np.abs(rows - (height - 1) / 2) < height / 2) & (depth > 0) & (depth < deepest)

@@ -159,6 +159,10 @@ class Geometry:
         with np.errstate(divide="ignore", invalid="ignore"):
             return rows / depth, columns / depth, depth
 
+    def on_detector(self, rows: Floats, columns: Floats) -> NDArray[np.bool_]:
+        height, width = self.detector_shape
+        return (np.abs(rows - (height - 1) / 2) < height / 2) & (np.abs(columns - (width - 1) / 2) < width / 2)
+
     def pitch_at(self, point: ArrayLike) -> Floats:
         """The median distance between rows and between columns, where the rays pass a point."""
         return np.median(self.pitch * np.abs(self.locate(np.reshape(point, (1, 3)))[2]), axis=0)

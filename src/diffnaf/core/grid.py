@@ -68,6 +68,15 @@ class Grid:
         """The voxel centres' coordinates along x, y and z."""
         return [low + (np.arange(n) + 0.5) * d for low, n, d in zip(self.corner, self.shape, self.voxel, strict=True)]
 
+    def points(self) -> NDArray[np.float64]:
+        """[voxel, 3]: their centres."""
+        return np.stack(np.meshgrid(*self.axes(), indexing="ij"), -1).reshape(-1, 3)
+
+    def around(self, points: NDArray[np.float64], margin: float) -> Self:
+        """As many voxels about [n, 3] points, in a box that is `margin` of the present ones wider than they spread."""
+        low, high = points.min(0), points.max(0)
+        return type(self)(self.shape, (high - low + margin * np.array(self.voxel)) / self.shape, (low + high) / 2)
+
     def with_voxel(self, voxel: float) -> Self:
         """About the same box, in cubic voxels of this side."""
         return type(self)(np.maximum(np.round(self.extent / voxel), 1), voxel, self.centre)

@@ -13,6 +13,10 @@ from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Floats, Geometry, fit_orbit
 
 
+class TurntableGeometry(Geometry):
+    """One that was stated by angles in this frame, so that its axis and its angle 0 are known."""
+
+
 @dataclass(frozen=True)
 class Turntable:
     """One source and one panel, with the object turned by `degrees`, anticlockwise as seen from +z.
@@ -42,7 +46,7 @@ class Turntable:
         along_pitch, across_pitch = self.pixel[::-1] if self.horizontal else self.pixel
         down = 0 if self.central_row is None else ((along - 1) / 2 - self.central_row) * along_pitch
         aside = 0 if self.axis_column is None else ((across - 1) / 2 - self.axis_column) * across_pitch
-        circle = Geometry.circular(
+        circle = TurntableGeometry.circular(
             np.radians(-90 - self.degrees),
             source_to_axis=self.source_to_axis,
             source_to_detector=self.source_to_detector,
@@ -51,7 +55,7 @@ class Turntable:
             offset=(-down if self.horizontal else down, aside),
         )
         if self.horizontal:
-            circle = Geometry(circle.vectors * np.array([1, 1, 1, -1])[:, None], (along, across)).transposed()
+            circle = TurntableGeometry(circle.vectors * np.array([1, 1, 1, -1])[:, None], (along, across)).transposed()
         turned = np.abs(self.degrees - self.degrees[0]) / 360
         circle = circle.rolled(self.roll)
         climb = np.outer(self.rise * (turned - turned.max() / 2), [0, 0, 1])

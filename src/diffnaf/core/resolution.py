@@ -13,6 +13,9 @@ from diffnaf.core.scan import Images, Scan
 _WIDEST_PIXEL_IN_VOXELS = 0.8
 _FINEST_PIXEL_IN_VOXELS, _BEST_PIXEL_IN_VOXELS = 0.65, 0.7
 _PROJECTOR_BLUR_IN_VOXELS = 0.4
+_FEW_ROWS = 8
+_REPEATED_IN_VOXELS = 1.5
+_REPEATED_WEIGHT = 0.25  # low enough for a guess, which tells nothing of the noise
 
 
 def upright(scan: Scan) -> Scan:
@@ -35,6 +38,36 @@ def binning_for(geometry: Geometry, grid: Grid) -> tuple[int, int]:
 
 def bin_to_grid(scan: Scan, grid: Grid) -> Scan:
     return scan.binned(binning_for(scan.geometry, grid))
+
+
+def thickened(scan: Scan, grid: Grid) -> Scan:
+    """A detector of a few rows, with rows no taller than the voxels, and the outer ones repeated beyond them.
+
+    So few rows cannot share out what they show among the slices that they touch, or cover one that is thicker than
+    they are. What they leave open, this takes to be the same along the axis. Other scans stay as they are.
+    """
+    rows, columns = scan.geometry.detector_shape
+    if rows > _FEW_ROWS:
+        return scan
+    per_voxel = pixels_per_voxel(scan.geometry, grid)[0]
+    parts = int(np.ceil(min(1 / per_voxel, max(grid.shape)) - 1e-6))
+    more = int(np.ceil(_REPEATED_IN_VOXELS * per_voxel * parts))
+    places = np.arange(-more, rows * parts + more)
+    taken = (places // parts).clip(0, rows - 1)
+    trust = np.where(taken == places // parts, 1, _REPEATED_WEIGHT)[:, None]
+    geometry = Geometry(scan.geometry.resampled((rows * parts, columns)).vectors, (len(places), columns))
+    return replace(
+        scan, geometry=geometry, line_integrals=scan.line_integrals[:, taken], weights=scan.weights[:, taken] * trust
+    )
+
+
+def overhang(geometry: Geometry, grid: Grid) -> tuple[int, int]:
+    """The rows and columns by which the grid's shadow passes the detector's edges, up to as many as it has."""
+    shape = np.array(geometry.detector_shape)
+    places = np.stack(geometry.locate(grid.corners())[:2], -1)
+    reach = np.abs(places - (shape - 1) / 2).max((0, 1))
+    rows, columns = np.clip(reach - shape / 2 + 1, 0, shape).astype(int).tolist()
+    return rows, columns
 
 
 def match_to_grid(scan: Scan, grid: Grid, more: float = 0.0) -> Scan:

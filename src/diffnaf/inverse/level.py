@@ -85,6 +85,9 @@ class CoarseLevel(Level):
         return blur_to_grid(self.scan, self.grid)
 
     def projector(self, geometry: Geometry) -> Projector:
-        """For another geometry of the scan's own pixels."""
+        return Projector(self.geometry_for(geometry), self.grid)
+
+    def geometry_for(self, geometry: Geometry) -> Geometry:
+        """Another geometry of the scan's own pixels, in this level's."""
         binned = geometry.binned(self._binning)
-        return Projector((binned.transposed() if self._on_its_side else binned).binned(self._further), self.grid)
+        return (binned.transposed() if self._on_its_side else binned).binned(self._further)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from diffnaf.core.grid import Grid
-from diffnaf.core.resolution import bin_to_grid, upright
+from diffnaf.core.resolution import bin_to_grid, thickened, upright
 from diffnaf.core.scan import Scan, evenly_spread
 from diffnaf.inverse.level import CoarseLevel, Level
 from diffnaf.inverse.surroundings import without_surroundings, working_grid
@@ -31,7 +31,7 @@ class Problem:
     @cached_property
     def views(self) -> Scan:
         """With rows along the source's travel, and binned where pixels are much finer than the voxels."""
-        return bin_to_grid(upright(self.scan), self.wanted)
+        return thickened(bin_to_grid(upright(self.scan), self.wanted), self.wanted)
 
     @property
     def working_grid(self) -> Grid:

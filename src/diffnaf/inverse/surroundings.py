@@ -9,7 +9,7 @@ import torch
 from diffnaf.core.field_of_view import choose_grid, margin_for_object
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
-from diffnaf.core.resolution import bin_to_grid
+from diffnaf.core.resolution import bin_to_grid, overhang
 from diffnaf.core.scan import Scan
 from diffnaf.inverse.level import Level
 from diffnaf.inverse.truncation import extrapolated, is_truncated, object_box, widened
@@ -62,8 +62,7 @@ def _completed(scan: Scan, values: torch.Tensor, whole: Grid, grid: Grid) -> Sca
     Without them, a fine fit would lose the level that the coarse one settled.
     """
     rows, columns = scan.geometry.detector_shape
-    reach = np.abs(scan.geometry.locate(grid.corners())[1] - (columns - 1) / 2).max()
-    more = int(np.clip(reach - columns / 2 + 1, 0, columns))
+    more = overhang(scan.geometry, grid)[1]
     guessed = Projector(Geometry(scan.geometry.vectors, (rows, columns + 2 * more)), whole)(values).cpu().numpy()
     return widened(scan, guessed[..., :more], guessed[..., more + columns :], _COMPLETING_WEIGHT)
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Floats, Geometry, Orbit, fit_orbit
 from diffnaf.core.grid import Grid
+from diffnaf.core.resolution import overhang, upright
 from diffnaf.core.scan import Images
 from diffnaf.inverse.data_term import filter_rows, padded_length
 from diffnaf.inverse.problem import Problem
@@ -39,15 +40,35 @@ def fdk(problem: Problem, settings: Settings) -> Result:
     if arc.overlap or is_truncated(scan, _FAINTEST_EDGE):  # a half fan needs the room too, for the filter's tails
         require_memory(_BYTES_PER_EXTRAPOLATED_PIXEL * scan.weights.size, "Widening the views", "Use fewer `views`.")
         scan = extrapolated(scan, _FAINTEST_EDGE)
-    projector, volume = Projector(scan.geometry, grid), torch.zeros(grid.shape, device=settings.device)
-    ramp = _ramp(scan.geometry.detector_shape[1], settings.device)
+    # A voxel that a view misses, in whole or in part, would lack that view's share: of the filter's tails too.
+    more = overhang(scan.geometry, grid)
+    rows, columns = np.add(scan.geometry.detector_shape, np.multiply(2, more)).tolist()
+    geometry = Geometry(scan.geometry.vectors, (rows, columns))
+    projector, volume = Projector(geometry, grid), torch.zeros(grid.shape, device=settings.device)
+    ramp = _ramp(columns, settings.device)
     for batch in steps(settings.progress, "FDK", -(-len(scan) // _VIEWS_PER_BATCH)):
         views = slice(batch * _VIEWS_PER_BATCH, (batch + 1) * _VIEWS_PER_BATCH)
-        before, after = _weights(scan.geometry[views], orbit, arc, views, grid)
-        weighed = torch.from_numpy(filled(scan[views]) * before).to(settings.device)
+        before, after = _weights(geometry[views], orbit, arc, views, grid)
+        weighed = torch.from_numpy(_padded(filled(scan[views]), *more) * before).to(settings.device)
         volume += projector[views].adjoint(filter_rows(weighed, ramp) * torch.from_numpy(after).to(settings.device))
+    volume *= torch.from_numpy(_in_measured_slab(upright(problem.scan).geometry, orbit, grid)).to(settings.device)
     settings.budget.show_volume("FDK", volume.clone, finished=True)
     return Result(volume)
+
+
+def _padded(images: Images, rows: int, columns: int) -> Images:
+    """The outer rows go on along the axis, and air lies to the sides."""
+    return np.pad(np.pad(images, ((0, 0), (rows, rows), (0, 0)), "edge"), ((0, 0), (0, 0), (columns, columns)))
+
+
+def _in_measured_slab(geometry: Geometry, orbit: Orbit, grid: Grid) -> np.ndarray:
+    """[x, y, z]: whether a voxel reaches between the heights at which the detector's edges pass the axis."""
+    height, width = geometry.detector_shape
+    depth = geometry.locate([orbit.centre])[2]
+    edges = depth * (geometry.rays([-0.5, height - 0.5], (width - 1) / 2) @ orbit.axis)
+    x, y, z = np.ix_(*map(np.float32, (orbit.axis[n] * (grid.axes()[n] - orbit.centre[n]) for n in range(3))))
+    heights, half = x + y + z, np.abs(orbit.axis) @ grid.voxel / 2
+    return (heights > edges.min() - half) & (heights < edges.max() + half)
 
 
 class _Arc:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from diffnaf.core.errors import InputError, described
 from diffnaf.core.field_of_view import choose_grid
+from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import binning_for
 from diffnaf.core.scan import Scan, Unknown
 from diffnaf.core.volume import check_water
@@ -15,9 +16,11 @@ from diffnaf.io.files import WORK_SUFFIX, check_writable, protect_all_of
 from diffnaf.io.scans import Source, describe, open_scan
 from diffnaf.io.volumes import check_volume_path, save_volume
 from diffnaf.pipeline.checkpoints import discard
+from diffnaf.pipeline.framing import stated_box
 from diffnaf.pipeline.job import Job
 from diffnaf.pipeline.receipts import Receipt, receipt_of
 from diffnaf.pipeline.reconstruction import Reconstruction, run_job
+from diffnaf.pipeline.shared_grids import shared_boxes
 from diffnaf.preparation.radiographs import Values
 from diffnaf.runtime.ranks import gathered, own_share
 
@@ -51,12 +54,12 @@ class Batch:
             check_volume_path(output)
             if report:
                 check_writable(report)
-        failed = []
+        boxes, failed = shared_boxes(sources, self.job, self.views, self.read), []
         for number in own_share(len(scans)):
             if _NAME in self.output:
                 log.info("Scan %d of %d: %s", number + 1, len(scans), scans[number])
             try:
-                self._make(sources[number], outputs[number], reports[number])
+                self._make(sources[number], outputs[number], reports[number], boxes.get(number))
             except Exception as error:  # whatever is wrong with one scan, the rest are still wanted
                 if _NAME not in self.output:
                     raise
@@ -69,12 +72,15 @@ class Batch:
             )
         return outputs
 
-    def read(self, source: Source) -> Scan:
+    def read(self, source: Source, box: Grid | None) -> Scan:
         """Binned no more than the grid and the calibration allow."""
         geometry = source.geometry[source.chosen(self.views)]
-        grids = self.job.grid_for(geometry, source.description.grid), choose_grid(geometry, size=_SIZE_FOR_CALIBRATION)
+        grids = self._grid(source, box), choose_grid(geometry, size=_SIZE_FOR_CALIBRATION)
         rows, columns = map(min, *(binning_for(geometry, grid) for grid in grids))
         return source.read(self.views, (rows, columns))
+
+    def _grid(self, source: Source, box: Grid | None) -> Grid:
+        return self.job.grid_for(source.geometry[source.chosen(self.views)], source.description.grid, box)
 
     def _check_names(self, scans: Sequence[Path]) -> None:
         if self.water is not None:
@@ -102,20 +108,21 @@ class Batch:
             protect_all_of(path, lambda file: receipt_of(file).exists())
             return error
 
-    def _make(self, source: Source | Exception, output: Path, report: Path | None) -> None:
+    def _make(self, source: Source | Exception, output: Path, report: Path | None, shared: Grid | None) -> None:
+        """`shared` is the box that the scan has in common with others."""
         if isinstance(source, Exception):
             raise source
-        scan, work = self.read(source), output.with_name(output.name + WORK_SUFFIX)
+        box = (shared or stated_box(source, self.views)) if self.job.needs_box(source.description.grid) else None
+        scan, work = self.read(source, box), output.with_name(output.name + WORK_SUFFIX)
+        placed = self.job.on(self._grid(source, box))
         receipt = (
-            Receipt(source.description.path, scan, self.job, self.water, output, report)
-            if _NAME in self.output
-            else None
+            Receipt(source.description.path, scan, placed, self.water, output, report) if _NAME in self.output else None
         )
         if receipt and receipt.is_finished():
             log.info("Skipped: %s is finished.", output)
             return
         on_refusal = (lambda refused: self.write_report(refused, report)) if report else None
-        done = run_job(scan, replace(self.job, checkpoints=work), on_refusal)
+        done = run_job(scan, replace(placed if shared else self.job, checkpoints=work), on_refusal, box)
         save_volume(done.volume if self.water is None else done.volume.in_hounsfield_units(self.water), output)
         log.info("Wrote %s", output)
         reported = False

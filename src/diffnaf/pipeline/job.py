@@ -1,9 +1,9 @@
 """What is asked of one reconstruction, checked before any work."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from numpy.typing import ArrayLike
@@ -44,7 +44,9 @@ class Job:
     observer: Observer | None = None
 
     def __post_init__(self) -> None:
-        if self.grid is not None and any(part is not None for part in self._region):
+        if self.grid is not None and any(
+            part is not None for part in (self.size, self.voxel, self.centre, self.extent)
+        ):
             raise InputError("Give either a grid, or its size, voxel, centre and extent.")
         given = {name for name in ("iterations", "rounds", "seconds", "weights") if getattr(self, name) is not None}
         given |= {name for name, value in vars(self.variant or Variant()).items() if value != getattr(Variant, name)}
@@ -57,8 +59,15 @@ class Job:
     def name(self) -> str:
         return method_name(self.method)
 
-    def grid_for(self, geometry: Geometry, declared: Grid | None) -> Grid:
-        return self.grid or choose_grid(geometry, declared, *self._region)
+    def needs_box(self, declared: Grid | None) -> bool:
+        """Whether the grid depends on the scan's default box."""
+        return self.grid is None and declared is None
+
+    def grid_for(self, geometry: Geometry, declared: Grid | None, box: Grid | None) -> Grid:
+        return self.grid or choose_grid(geometry, declared, self.size, self.voxel, self.centre, self.extent, box)
+
+    def on(self, grid: Grid) -> Self:
+        return replace(self, grid=grid, size=None, voxel=None, centre=None, extent=None)
 
     def settings(self) -> Settings:
         """Its clock starts now."""
@@ -79,7 +88,3 @@ class Job:
     def choices(self) -> dict[str, Any]:
         """Without what cannot change the volume, and without the weights' path, which does not tell their content."""
         return vars(self) | dict.fromkeys(["weights", "checkpoints", "progress", "observer"])
-
-    @property
-    def _region(self) -> tuple[Any, ...]:
-        return self.size, self.voxel, self.centre, self.extent

@@ -7,11 +7,14 @@ from pathlib import Path
 
 import torch
 
+from diffnaf.calibration.angles import misstated_angles
 from diffnaf.calibration.hardening import with_hardening_corrected
 from diffnaf.calibration.mismatch import judge_mismatch, unexplained_share
 from diffnaf.calibration.steps import Calibration, calibrated
+from diffnaf.core.default_box import box_after_calibration, default_box
 from diffnaf.core.errors import GeometryError
 from diffnaf.core.field_of_view import check_placement, field_of_view
+from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import binning_for
 from diffnaf.core.scan import Scan, Unknown
 from diffnaf.core.volume import Volume
@@ -60,9 +63,16 @@ def calibrate(
 
 
 @explaining_memory_errors()
-def run_job(scan: Scan, job: Job, on_refusal: Callable[[Reconstruction], object] | None = None) -> Reconstruction:
-    """Views that the geometry cannot explain are refused. `on_refusal` is first shown a quick TV volume of them."""
-    settings, wanted = job.settings(), job.grid_for(scan.geometry, scan.grid)
+def run_job(
+    scan: Scan, job: Job, on_refusal: Callable[[Reconstruction], object] | None = None, box: Grid | None = None
+) -> Reconstruction:
+    """Views that the geometry cannot explain are refused. `on_refusal` is first shown a quick TV volume of them.
+
+    `box` is the scan's default box, if that is known already.
+    """
+    settings = job.settings()
+    box = (box or default_box(scan)) if job.needs_box(scan.grid) else None
+    wanted = job.grid_for(scan.geometry, scan.grid, box)
     # Refusals come before the work.
     check_placement(scan.geometry, wanted)
     for name in {job.name, "tv" if on_refusal else job.name}:
@@ -72,14 +82,16 @@ def run_job(scan: Scan, job: Job, on_refusal: Callable[[Reconstruction], object]
 
     calibration = calibrated(Problem(scan, wanted, settings), settings)
     problem = calibration.problem
-    if problem.scan.geometry is not scan.geometry:
-        problem = Problem(problem.scan, job.grid_for(problem.scan.geometry, scan.grid), settings)
+    if box and (moved := box_after_calibration(box, scan.geometry, problem.scan)) != box:
+        problem = Problem(problem.scan, job.grid_for(problem.scan.geometry, None, moved), settings)
     if job.beam_hardening is not None:
         problem = with_hardening_corrected(problem, job.beam_hardening)
-    unexplained = unexplained_share(problem)
+    unexplained, fault = unexplained_share(problem), misstated_angles(problem, scan.geometry)
+    if fault:
+        calibration = replace(calibration, doubts=(*calibration.doubts, fault))
 
     def solved(job: Job, settings: Settings) -> Reconstruction:
-        noted = problem.with_scan(problem.scan.noting(*judge_mismatch(unexplained, job.force)))
+        noted = problem.with_scan(problem.scan.noting(*judge_mismatch(unexplained, job.force, fault)))
         for note in noted.scan.notes[len(problem.scan.notes) :]:
             log.info("%s", note)
         times = {"Calibration and checks": settings.budget.elapsed()}
