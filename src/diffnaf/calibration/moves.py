@@ -129,7 +129,7 @@ def _mean_direction(geometry: Geometry) -> complex:
 
 
 def angles_of(geometry: Geometry) -> Floats:
-    """In radians about the axis, but for half a turn that all may share. The panels tell them: the axis may be aside."""
+    """In radians, but for half a turn that all may share. The panels tell them, since the axis may lie aside."""
     axis = _axis(geometry)[1]
     across = _sideways(geometry, axis)
     zero = np.array([1.0, 0, 0]) if isinstance(geometry, TurntableGeometry) else across[0]

@@ -19,7 +19,7 @@ from diffnaf.calibration.rough_fit import RoughFit
 from diffnaf.calibration.search import search
 from diffnaf.calibration.symmetry import starting_amounts
 from diffnaf.core.geometry import Floats, Geometry
-from diffnaf.core.scan import Scan, Unknown
+from diffnaf.core.scan import Unknown
 from diffnaf.inverse.problem import Problem
 from diffnaf.runtime.progress import steps
 from diffnaf.runtime.settings import Settings

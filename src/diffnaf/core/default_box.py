@@ -116,7 +116,7 @@ def _lies_on_a_real_panel(scan: Scan) -> bool:
         shares, pixels = profile / profile.sum(1, keepdims=True), np.arange(profile.shape[1])
         places.append(shares @ pixels)
         radii.append(pitch * np.sqrt((shares * (pixels - places[-1][:, None]) ** 2).sum(1)).mean())
-    # Each view's centroid lies on a ray through the centre of mass. As a source moves by s, it moves by -s gap / height.
+    # A view's centroid lies on a ray through the centre of mass. As a source moves by s, it moves by -s gap / height.
     sources = geometry.source @ geometry.unit_steps[0].T
     sources, shadows = (each - each.mean(0) for each in (sources, np.stack(places, 1) * geometry.pitch[0]))
     gap_times_travel = -(sources * shadows).sum() * geometry.detector_distance.mean()

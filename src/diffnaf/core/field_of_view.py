@@ -55,10 +55,14 @@ def choose_grid(
     if declared is not None:
         return box
     supported = np.clip(_VOXELS_PER_VIEW * len(geometry), _SMALLEST_DEFAULT_SIZE, _LARGEST_DEFAULT_SIZE)
-    side = np.max if default is None or is_plain_circle(geometry) else _typical_side
+    side = _longest_side if default is None or is_plain_circle(geometry) else _typical_side
     # A region gets a closer look than the whole, but few views support no more than that.
     length = max(side(box.extent), side(whole.extent) / 2)
     return box.with_voxel(max(length / supported, geometry.pitch_at(box.centre).min()))
+
+
+def _longest_side(extent: Floats) -> float:
+    return float(extent.max())
 
 
 def _typical_side(extent: Floats) -> float:

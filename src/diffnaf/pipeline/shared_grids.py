@@ -1,7 +1,7 @@
 """One grid for all scans of a batch that state the same geometry."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 
 from diffnaf.core.default_box import box_after_calibration, box_around, may_outgrow_its_box
@@ -22,7 +22,7 @@ def shared_boxes(
 
     Every rank must call this, and gets the same answer.
     """
-    groups = defaultdict(dict[int, Source])
+    groups = defaultdict[Hashable, dict[int, Source]](dict)
     for number, source in enumerate(sources):
         if isinstance(source, Source) and job.needs_box(source.description.grid):
             groups[source.geometry.shape, source.geometry.vectors.tobytes()][number] = source

@@ -17,7 +17,7 @@ _LEAST_AIR = 0.015  # of a view
 _GROWTH_STEPS = 6
 _MOST_VIEWS_POOLED = 24
 _MOST_VIEWS_JUDGED = 64
-# How far a background must bulge to be matter: of the contrast if it is seen in part, or else whole; and of its own level.
+# How far a background must bulge to be matter: of the contrast, if seen in part or whole; and of its own level.
 _STEEP, _SHALLOW, _FAINT = 0.05, 0.025, 0.003
 
 
@@ -132,7 +132,7 @@ class _Background:
 
 
 def _thinning(blocks: np.ndarray, ends: Mask, seen: Mask, contrasts: Floats) -> Mask:
-    """The views whose background, at these `ends` of rows, still falls as it leaves the detector as it does further in."""
+    """The views whose background, at these `ends` of rows, falls as fast at the detector's edge as further in."""
     count, _, columns = blocks.shape
     rows = np.concatenate([blocks, blocks[..., ::-1]], 1)
     first_lit = np.isfinite(rows).argmax(-1, keepdims=True)

@@ -86,7 +86,7 @@ class _Search:
     def _are_flaws(self, regions: Regions, excess: Images, are_rows: bool) -> Mask:
         numbers, inner, outer, beyond = regions.rim(~self._missing)
         height = excess[regions.pixels]
-        steps = (self._views[:, *inner] - self._views[:, *outer]) * np.sign(excess[inner])
+        steps = (self._views[:, inner[0], inner[1]] - self._views[:, outer[0], outer[1]]) * np.sign(excess[inner])
 
         def always(least: np.ndarray) -> Mask:
             return regions.mean(np.where(np.isnan(steps), 1, steps > least).mean(0), numbers) > _NEARLY_ALWAYS

@@ -178,6 +178,6 @@ def _convex_floor(image: np.ndarray) -> Floats:
         return np.full(image.shape, -np.inf)
     # Raised copies of a corner make a body even of level values.
     above = points[0] + np.array([[0.1, 0, 1e3], [0, 0.1, 1e3], [0, 0, 1e3]])
-    faces = ConvexHull(np.concatenate([points, above, points[:1] + (0.01, 0, 0)]), qhull_options="Q12").equations
+    faces = ConvexHull(np.concatenate([points, above, np.add(points[:1], (0.01, 0, 0))]), qhull_options="Q12").equations
     faces = np.unique(faces[faces[:, 2] < -0.1], axis=0)
     return ((places @ faces[:, :2].T + faces[:, 3]) / -faces[:, 2]).max(-1)

@@ -14,7 +14,7 @@ _CROWDED = 1.5
 
 
 def ceiling_of(images: np.ndarray, declared: float | None) -> float:
-    """The reading at which pixels saturate: a full number of bits, or one that noisy images never pass but often reach."""
+    """Where pixels saturate: at a full number of bits, or a reading that noisy images often reach but never pass."""
     top = float(np.max(images, where=np.isfinite(images), initial=0))
     integers = images.dtype.kind in "ui"
     if declared or (integers and top >= 255 and (int(top) + 1).bit_count() == 1):
@@ -64,7 +64,7 @@ def _starts_at_0(counts: np.ndarray, skipped: int) -> bool:
 
 
 def with_clipped_air(scan: Scan, clipped: Mask) -> Scan:
-    """Clipped pixels become air. Those next to the object may hide its thin edge, as deep as they read, and are masked."""
+    """Clipped pixels become air. Those next to the object may hide its thin edge, and are masked."""
     values, weights = np.where(clipped, scan.line_integrals.clip(max=0), scan.line_integrals), scan.weights.copy()
     negligible = _NEGLIGIBLE * np.percentile(scan.line_integrals[every_nth(len(scan), 9)], 99.5)
     for view in np.flatnonzero(clipped.any((1, 2))):

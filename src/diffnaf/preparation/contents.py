@@ -15,7 +15,8 @@ _ADD_ZERO = "Give a dark, which is an image without the beam, or add the offset 
 _INVERTED = (
     "The images look inverted: what lies round the object is their darkest part. If white is dense, subtract each from "
     "its white level, or give a flat and a dark. If they are logarithms, say `values` line-integral. If the object has "
-    "holes and no air is in sight round it, give a flat, or state what the empty beam reads, as air = ... in a scan.toml."
+    "holes and no air is in sight round it, give a flat, or state what the empty beam reads, as air = ... in a "
+    "scan.toml."
 )
 
 
@@ -36,7 +37,7 @@ class Tones:
         return bool((self._level > 0.95).mean() >= 0.2)
 
     def noise_falls(self, by: float) -> bool:
-        """Whether the dim parts are so much noisier than the bright ones. In intensities, noise grows with the signal."""
+        """Whether the dim parts are so much noisier than the bright ones, which in intensities they are not."""
         bright = self._noise(self._level > 0.6, clipped=True) or self._noise(self._level > _DIM, clipped=True)
         return 0 < by * bright < self._noise(self._level < _DIM)
 
@@ -56,7 +57,7 @@ class Tones:
         border = np.pad(np.zeros(np.maximum(np.array(dim.shape) - 2, 0), bool), 1, constant_values=True)
         frame = binary_propagation(dim & border[: len(dim), : dim.shape[1]], mask=dim)
         rim = widened(frame, 2, 2) & ~widened(frame)
-        return self.low < _LEAK * self.high and rim.any() and (self._level > 0.4).all(0)[rim].mean() > 0.25
+        return bool(self.low < _LEAK * self.high and rim.any() and (self._level > 0.4).all(0)[rim].mean() > 0.25)
 
     def is_inverted(self) -> bool:
         """For images whose rows run along the source's travel."""
@@ -123,7 +124,7 @@ def check_intensities(through: np.ndarray, air_is_known: bool, values: Values, h
 
 
 def check_zero(images: np.ndarray) -> None:
-    """Signed integers may all lie above 0 and still be counted from far below it. Half the signal has half the variance."""
+    """Signed integers above 0 may be counted from far below it. Then half the signal has not half the variance."""
     rows = some_rows(images)
     rough, levels = np.diff(rows, 4), uniform_filter1d(rows, 5)[..., 2:-2] / (extremes(rows, 2)[1] or 1)
     half, full = rough[(levels > 0) & (levels < 0.5)], rough[levels > 0.9]

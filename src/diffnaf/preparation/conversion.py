@@ -130,7 +130,8 @@ class Conversion:
         if self._source.values is None:
             self._tell_values(readings)
         if self.values == "line-integral":
-            return contents.check_line_integrals(self._unmasked(views, readings))
+            contents.check_line_integrals(self._unmasked(views, readings))
+            return
         if self._flat is None and self._dark is None and contents.is_misread_as_signed(readings):
             self._unsigned, readings = True, contents.as_unsigned(readings)
             self.notes.append("The images are marked as signed, but hold unsigned counts, and are read as such.")

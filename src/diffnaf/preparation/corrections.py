@@ -60,9 +60,8 @@ class _Corrections:
         if pixels is not None:
             scan = self._without_flashes(scan, pixels)
         if self._starved.any():
-            scan = scan.noting(
-                f"No photon got through {100 * self._starved.mean():.2g} % of the rays, so the densest parts may read low."
-            )
+            percent = 100 * self._starved.mean()
+            scan = scan.noting(f"No photon got through {percent:.2g} % of the rays, so the densest parts may read low.")
         return replace(scan, weights=statistical_weights(scan, self._starved))
 
     def _without_flashes(self, scan: Scan, air: Mask) -> Scan:
@@ -114,7 +113,7 @@ class _Corrections:
         if views.any():
             numbers = ", ".join(map(str, np.flatnonzero(views) + 1))
             self._note(f"Left out view {numbers} of these {len(views)}: blank, very dim, or a copy of the one before.")
-            self._scan, self._blocks = self._scan[~views], self._blocks[~views]
+            self._scan, self._blocks = self._scan[np.flatnonzero(~views)], self._blocks[~views]
             self._clipped, self._starved = self._clipped[~views], self._starved[~views]
 
     def _level_line_integrals(self, air: Air) -> Scan:

@@ -37,4 +37,4 @@ def fixed_pattern(scan: Scan, air: NDArray[np.bool_] | None) -> Images | None:
 
 def _mean(scan: Scan) -> Images:
     total = scan.weights.sum(0)
-    return (scan.line_integrals * scan.weights).sum(0) / np.where(total > 0, total, 1)
+    return np.einsum("vrc,vrc->rc", scan.line_integrals, scan.weights) / np.where(total > 0, total, np.float32(1))

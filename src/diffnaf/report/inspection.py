@@ -37,6 +37,7 @@ def inspect(
     description = describe(path)
     facts: dict[str, Any] = {"format": description.format, "file": str(description.path)} | dict.fromkeys(_ALWAYS_TOLD)
     facts |= description.facts | {"to_calibrate": sorted(description.unknowns), "assumed": description.assumed}
+    grid: Grid | None
     try:
         source = open_scan(description, values)
         geometry, grid = source.geometry, description.grid or _default_grid(source)
