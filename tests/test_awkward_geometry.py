@@ -20,7 +20,8 @@ def described(tmp_path):
         np.save(tmp_path / "views.npy", add_noise(exact.line_integrals(true, parts), 3e4, np.random.default_rng(0)))
         (tmp_path / "scan.toml").write_text(
             f'unit = "mm"\nsource_to_axis = {distances[0]}\nsource_to_detector = {distances[1]}\npixel = 2.8\n'
-            f'images = "views.npy"\nvalues = "line-integral"\nangles = {angles.tolist()}\n{more}'
+            f'images = "views.npy"\nvalues = "line-integral"\nangles = {angles.tolist()}\n'
+            f'angle_unit = "degrees"\n{more}'
         )
         return load_scan(tmp_path, views)
 

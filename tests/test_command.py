@@ -74,7 +74,7 @@ def flatten_a_pixel(folder):
     [
         (lambda folder: folder.rename(folder.with_name("gone")), [], "no scan at"),
         (lambda folder: (folder / "vectors.txt").unlink(), [], "a vectors.txt"),
-        (lambda folder: (folder / "view3.tif").unlink(), [], "describes 15 views, but"),
+        (lambda folder: (folder / "view14.tif").unlink(), [], "describes 15 views, but"),
         (lambda folder: truncate(folder / "view3.tif"), [], "view3.tif"),
         (lambda folder: imageio.imwrite(folder / "view3.tif", np.ones((5, 6), np.uint16)), [], "view3.tif is uint16"),
         (flatten_a_pixel, [], "vectors.txt: Impossible geometry in view 4"),

@@ -140,10 +140,11 @@ def turntable_folder(folder, offset, columns):
     return folder
 
 
-def test_turntable_scans_get_the_stated_grid_whatever_their_offsets(tmp_path):
+def test_turntable_scans_get_the_stated_grid_whatever_their_offsets(tmp_path, caplog):
     folder = turntable_folder(tmp_path / "a", 5, 36)
-    volume = load_volume(*reconstruct_files(folder, tmp_path / "a.nii", method="sart", iterations=1))
-    assert "moved the centre of rotation" in volume.record["notes"][-1]
+    with caplog.at_level(logging.INFO, "diffnaf"):
+        volume = load_volume(*reconstruct_files(folder, tmp_path / "a.nii", method="sart", iterations=1))
+    assert "moved the centre of rotation" in caplog.text
     assert_told(inspect(folder)["volume"], volume.grid)
 
 

@@ -31,7 +31,8 @@ def test_the_renderer_gives_exact_line_integrals(even):
 @pytest.mark.parametrize(("method", "steps"), [("intomo", 500), ("nerf", 300), ("neat", 300), ("sax-nerf", 300)])
 def test_ray_sampled_fields_beat_fdk(method, steps):
     scan, truth = exact.scan(exact.full_turn(8)), exact.values(GRID)
-    found, baseline = (reconstruct(scan, name, grid=GRID, iterations=steps).values for name in (method, "fdk"))
+    found = reconstruct(scan, method, grid=GRID, iterations=steps).values
+    baseline = reconstruct(scan, "fdk", grid=GRID).values
     assert exact.relative_error(found, truth) < 0.89 * exact.relative_error(baseline.clip(min=0), truth)  # 1 dB
 
 

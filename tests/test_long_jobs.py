@@ -92,7 +92,7 @@ def test_a_batch_goes_past_a_bad_scan_and_skips_only_what_is_finished(run, write
         status, printed = run("reconstruct", *scans, "-o", out / "{name}.npy", *QUICK, *options)
         return status, printed.count("Wrote"), printed.count("Skipped")
 
-    (scans[1] / "view3.tif").rename(tmp_path / "aside")
+    (scans[1] / "view14.tif").rename(tmp_path / "aside")
     status, *counts = batch()
     assert f"1 of 3 scans failed: {scans[1]}" in status
     assert counts == [2, 0]
@@ -100,7 +100,7 @@ def test_a_batch_goes_past_a_bad_scan_and_skips_only_what_is_finished(run, write
         np.load(out / "c.1.npy"), reconstruct(load_scan(scans[2]), "sart", size=16, iterations=1).values
     )
 
-    (tmp_path / "aside").rename(scans[1] / "view3.tif")
+    (tmp_path / "aside").rename(scans[1] / "view14.tif")
     assert batch() == (0, 1, 2)
     (out / "a.npy").write_text("cut short")
     (scans[2] / "view0.tif").write_bytes((scans[2] / "view1.tif").read_bytes())

@@ -113,7 +113,8 @@ def test_fine_pixels_are_binned_as_they_are_read(write_folder, run, tmp_path):
         tifffile.imwrite(folder / f"view{view}.tif", exact.counts(geometry[[view]])[0])
     assert run("reconstruct", folder, "--size", 32, "--water", 0.02, "-o", tmp_path / "v.nrrd")[0] == 0
     volume = load_volume(tmp_path / "v.nrrd")
-    assert json.loads(nrrd.read_header(str(tmp_path / "v.nrrd"))["diffnaf"])["geometry"]["detector_shape"] == [140, 180]
+    record = json.loads(nrrd.read_header(str(tmp_path / "v.nrrd"))["diffnaf"])
+    assert record["geometry"]["detector_shape"] == [93, 120]  # as coarse as calibration's finest grid allows
     exact.assert_shows_phantom(0.02 * (1 + volume.values / 1000), volume.grid.affine)
 
 

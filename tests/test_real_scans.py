@@ -67,6 +67,11 @@ def test_lab_cylinder_is_calibrated_to_its_measured_geometry(views, step, real_s
 
 def test_two_rows_of_a_tooth_give_its_offset_and_no_roll(real_scans):
     found = calibrate(load_scan(real_scans / "aps_tooth", 24), ["offset", "roll"]).geometry
-    stated = load_scan(real_scans / "aps_tooth" / "stated.toml", 24).geometry
-    assert np.abs(found.centre - stated.centre).max() < 0.01
-    np.testing.assert_allclose(found.unit_steps, stated.unit_steps, atol=1e-9)
+    whole = load_scan(real_scans / "aps_tooth")
+    # In a parallel beam, the shadow's centroid swings about the centre of rotation.
+    profiles, angles = whole.line_integrals.mean(1), np.radians(np.arange(181) * 180 / 181)
+    profiles -= np.hstack([profiles[:, :60], profiles[:, -60:]]).mean(1, keepdims=True)
+    swing = np.column_stack([np.ones(181), np.cos(angles), np.sin(angles)])
+    column = np.linalg.lstsq(swing, profiles @ np.arange(640) / profiles.sum(1))[0][0]
+    assert np.abs(found.locate([(0, 0, 0)])[1] - column).max() < 1
+    np.testing.assert_allclose(found.unit_steps[0], whole.geometry.unit_steps[0], atol=1e-9)

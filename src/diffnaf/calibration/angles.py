@@ -45,9 +45,12 @@ def misstated_angles(problem: Problem, stated: Geometry) -> str | None:
     errors = [np.array([[mm * (other - span)]]) for other in _common_slips(span, len(stated))]
     starts = [(whole, error) for whole in dict.fromkeys([found, stated]) for error in errors]
     whole, amounts = min([(found, np.zeros((1, 1))), *starts], key=cost)
+    slip = amounts
     for size, rounds, better in _TRIALS:
         fit = RoughFit(problem.coarse(size))
         amounts = search(fit, whole[views], stretch(whole), amounts, range(rounds))
+        if slip.any() and better * cost((whole, slip)) < cost((whole, amounts)):  # it is exact, and the search is not
+            amounts = slip
         error = amounts[0, 0] / mm
         if abs(error) < _LEAST_ERROR or cost((whole, amounts)) > better * fit.cost(found[views]):
             return None

@@ -31,7 +31,7 @@ def box_after_calibration(box: Grid, stated: Geometry, scan: Scan) -> Grid:
     if scan.geometry is stated:
         return box
     own = default_box(scan)
-    if _holds(box, own) or (is_plain_circle(scan.geometry) and _holds(box, _object_box(scan, own) or box)):
+    if _holds(box, own) or (is_plain_circle(scan.geometry) and _holds(box, _object_box(scan, own, margin=0) or box)):
         return box
     return own
 
@@ -50,20 +50,20 @@ def _holds(outer: Grid, inner: Grid) -> bool:
     return bool(_inside(outer, _SLACK)(inner.corners()).all())
 
 
-def _object_box(scan: Scan, within: Grid | None = None) -> Grid | None:
+def _object_box(scan: Scan, within: Grid | None = None, margin: int = 2) -> Grid | None:
     """About what may be matter in a box, or else where the views determine it. None if they show only air."""
     scan = scan[evenly_spread(len(scan), min(len(scan), MOST_VIEWS_JUDGED))]
     cells, middle = search_box(scan.geometry)
     determined, cells = (
         (_inside(within), within.with_shape(cells.shape)) if within else _determined(scan, cells, middle)
     )
-    for _ in range(2):  # the second pass samples more finely
+    for cells_spare in 2, margin:  # the second pass samples more finely
         points = cells.points()
         points = points[determined(points)]
         matter = points[may_hold_matter(scan, cells, points)]
         if not len(matter):
             return None
-        limit, cells = cells.around(points, 1).corners(), cells.around(matter, 2)
+        limit, cells = cells.around(points, 1).corners(), cells.around(matter, cells_spare)
     return _around(cells.corners().clip(limit.min(0), limit.max(0)))
 
 

@@ -47,18 +47,21 @@ def choose_grid(
     box = Grid(whole.shape, whole.voxel, whole.centre if centre is None else centre)
     if extent is not None:
         box = Grid(1, extent, box.centre).with_voxel(min(box.voxel)) if declared else Grid(1, extent, box.centre)
+    is_fitted = declared is None and default is not None and not is_plain_circle(geometry)
+    # A box that was fitted to the object has no slack to round away.
+    cut = box.covered_by if is_fitted and extent is None else box.with_voxel
     if size is not None:
-        sized = box.with_size(size)
+        sized = cut(box.extent.max() / size)
         return Grid(sized.shape, voxel or sized.voxel, sized.centre)
     if voxel is not None:
-        return box.with_voxel(voxel)
+        return cut(voxel)
     if declared is not None:
         return box
     supported = np.clip(_VOXELS_PER_VIEW * len(geometry), _SMALLEST_DEFAULT_SIZE, _LARGEST_DEFAULT_SIZE)
-    side = _longest_side if default is None or is_plain_circle(geometry) else _typical_side
+    side = _typical_side if is_fitted else _longest_side
     # A region gets a closer look than the whole, but few views support no more than that.
     length = max(side(box.extent), side(whole.extent) / 2)
-    return box.with_voxel(max(length / supported, geometry.pitch_at(box.centre).min()))
+    return cut(max(length / supported, geometry.pitch_at(box.centre).min()))
 
 
 def _longest_side(extent: Floats) -> float:

@@ -81,6 +81,10 @@ class Grid:
         """About the same box, in cubic voxels of this side."""
         return type(self)(np.maximum(np.round(self.extent / voxel), 1), voxel, self.centre)
 
+    def covered_by(self, voxel: float) -> Self:
+        """No less than the same box, in cubic voxels of this side."""
+        return type(self)(np.maximum(np.ceil(self.extent / voxel - 1e-6), 1), voxel, self.centre)
+
     def with_size(self, size: int) -> Self:
         """About the same box, in cubic voxels, `size` of them along its longest side."""
         return self.with_voxel(self.extent.max() / size)

@@ -46,14 +46,17 @@ def find_air(blocks: np.ndarray, geometry: Geometry, absolute: bool) -> Air:
         np.interp(np.arange(len(blocks)), judged, [measure(blocks[view]) for view in judged])
         for measure in (tolerance, contrast)
     )
+    widths = np.maximum(widths, np.median(widths) / 2)  # a view of a few blocks may seem quiet by chance
     levels = np.array([_lowest_mode(image, width) for image, width in zip(blocks, widths, strict=True)])
     level = areas(np.abs(blocks - levels[:, None, None]) <= widths[:, None, None])
     lit = np.isfinite(blocks)
     background = _Background(blocks, geometry, level, widths, contrasts)
     seen = (level.sum((1, 2)) > _LEAST_AIR * lit.sum((1, 2))) & (background.blocks & beside(lit)).any((1, 2))
     seen &= ~background.is_steep() & ~_thinning(blocks, background.blocks & beside(lit), seen, contrasts)
-    if seen.mean() < 0.5:  # so few may be chance, unless the level area itself reaches the side
-        seen &= (level & beside(lit)).any((1, 2))
+    if seen.any() and seen.mean() < 0.5:  # so few may be chance, unless the level area itself reaches the side
+        alike = ~seen & (levels < np.median(levels[seen]) + widths / 2)
+        # Nor is that air which is matter in nearly all views.
+        seen &= (level & beside(lit)).any((1, 2)) & (alike.mean() < 0.75)
     pooled = np.flatnonzero(seen)[every_nth(max(seen.sum(), 1), _MOST_VIEWS_POOLED)]
     matter = len(pooled) > 0 and background.is_matter(pooled, float(np.median(levels[pooled])) if absolute else None)
     seen &= not matter

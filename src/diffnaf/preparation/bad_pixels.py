@@ -99,7 +99,9 @@ class _Search:
         )
         steady &= (regions.mean(inland) == 1) | (regions.mean(slopes, numbers) < 0.08 * regions.mean(np.abs(height)))
         brighter_than_air = regions.mean(self._usual[regions.pixels] + np.abs(height) / 2) < self._air
-        dead = abrupt & (regions.mean(height) > _DEAD)
+        depth = regions.mean(height)
+        partly_lit = regions.mean(height < 0.75 * depth[regions.numbers]) > 0.1  # as the rim of opaque matter is
+        dead = abrupt & (depth > _DEAD) & ~partly_lit
         return steady & (brighter_than_air | dead | ~self._may_be_matter(regions, excess, are_rows, abrupt))
 
     def _may_be_matter(self, regions: Regions, excess: Images, are_rows: bool, abrupt: Mask) -> Mask:

@@ -52,7 +52,7 @@ def find_axis(geometry: Geometry) -> Axis | None:
     middle = geometry[:1].rays(np.arange(rows), ends.mean())[0]
     depth = geometry[:1].locate([centre])[2].item() + pitch[1] * columns / 2 / np.linalg.norm(middle, axis=1).min()
     sway = np.ptp(geometry.locate(geometry.source[0] + depth * middle)[0], axis=0)
-    return Axis(np.linspace(*ends, rows), _UNNOTICED / float(np.sqrt(curve.mean())), sway)
+    return Axis(np.linspace(ends[0], ends[1], rows), _UNNOTICED / float(np.sqrt(curve.mean())), sway)
 
 
 def centre_of_mass_axis(geometry: Geometry, line_integrals: np.ndarray) -> float:
