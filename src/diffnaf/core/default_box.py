@@ -28,7 +28,7 @@ def default_box(scan: Scan) -> Grid:
 
 def box_after_calibration(box: Grid, stated: Geometry, scan: Scan) -> Grid:
     """The same box while it holds the object, so that scans from one scanner share it."""
-    if scan.geometry is stated:
+    if scan.geometry is stated or not may_outgrow_its_box(scan):
         return box
     own = default_box(scan)
     if _holds(box, own) or (is_plain_circle(scan.geometry) and _holds(box, _object_box(scan, own, margin=0) or box)):
