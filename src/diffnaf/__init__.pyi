@@ -9,6 +9,8 @@ from .core.layouts import source_arrays as source_arrays
 from .core.layouts import source_ring as source_ring
 from .core.scan import Scan as Scan
 from .core.volume import Volume as Volume
+from .inverse.physics import Halo as Halo
+from .inverse.physics import Physics as Physics
 from .io.image_folder import save_scan as save_scan
 from .io.scans import load_scan as load_scan
 from .io.volumes import load_volume as load_volume

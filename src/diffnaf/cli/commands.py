@@ -167,6 +167,7 @@ def train(
         int | None, Option(help="Training steps. Default: the shipped recipe's, or fewer with --from.")
     ] = None,
     scans: Annotated[int | None, Option(help="Scans to simulate and fit. Default: likewise.")] = None,
+    batch: Annotated[int, Option(help="Multiplies the crops in each step. A GPU works best with about 8.")] = 1,
     size: Annotated[int, Option(help="Voxels across most of the simulated scans.")] = 128,
     iterations: Annotated[int | None, Option(help="Steps of each scan's first fit.")] = None,
     validate: Annotated[
@@ -185,6 +186,7 @@ def train(
             start=start,
             steps=steps,
             scans=scans,
+            batch=batch,
             size=size,
             iterations=iterations,
             validate=validate or (),

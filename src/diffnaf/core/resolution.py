@@ -91,8 +91,8 @@ def blur_to_grid(scan: Scan, grid: Grid, more: float | Floats = 0.0) -> Scan:
     A fit to sharper views has to undo that blur, and amplifies noise and aliasing in the attempt.
     """
     variances = np.maximum(_PROJECTOR_BLUR_IN_VOXELS**2 + more, 0) * pixels_per_voxel(scan.geometry, grid) ** 2
-    coverage = _blurred(scan.weights, variances)
-    blurred = _blurred(scan.line_integrals * scan.weights, variances)
+    coverage = blurred_by(scan.weights, variances)
+    blurred = blurred_by(scan.line_integrals * scan.weights, variances)
     blurred /= np.where(coverage > 0, coverage, 1)
     return replace(scan, line_integrals=blurred)
 
@@ -113,10 +113,10 @@ def _resampled(scan: Scan, shape: tuple[int, int]) -> Scan:
     )
 
 
-def _blurred(images: Images, variances: Floats) -> Images:
-    """Along rows and columns. A sampled Gaussian this narrow would fall well short of its variance."""
+def blurred_by(images: Images, variances: Floats) -> Images:
+    """Along rows and columns; a negative variance sharpens. A sampled Gaussian this narrow would fall well short."""
     for axis, variance in enumerate(np.minimum(variances, images.shape[1:]), 1):
-        passes = int(3 * variance) + 1
+        passes = int(3 * abs(variance)) + 1
         for _ in range(passes):
             images = convolve1d(images, np.array([0.5, -1, 0.5]) * variance / passes + [0, 1, 0], axis)
     return images

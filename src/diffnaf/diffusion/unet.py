@@ -72,15 +72,18 @@ class UNet(nn.Module):
         """How far `levels` looks beyond a block of `stride` pixels, rounded up to whole blocks."""
         return 6 * self.stride  # 2 at the lowest level, and less than 2 each on the way down and up
 
-    def levels(self, features: Tensor) -> Tensor:
-        """All but the entry. Sizes must be multiples of `stride`."""
-        features, skips = self.encoders[0](features), []
-        for level, down in enumerate(self.downs):
-            skips.append(features)
-            features = self.encoders[level + 1](down(features))
-        for level in reversed(range(len(skips))):
-            up: Any = self.ups[level]
-            # Torch's own 1 x 1 x 1 convolution would put the channels first, and back again.
-            narrowed = linear(features.movedim(1, -1), up.weight.flatten(1), up.bias).movedim(-1, 1)
-            features = self.decoders[level](interpolate(narrowed, scale_factor=2).add_(skips.pop()))
+    def levels(self, features: Tensor, precision: torch.dtype | None = None) -> Tensor:
+        """All but the entry, in a lower `precision` if one is given. Sizes must be multiples of `stride`."""
+        with torch.autocast(features.device.type, precision, enabled=precision is not None):
+            features, skips = self.encoders[0](features.to(precision)), []
+            for level, down in enumerate(self.downs):
+                skips.append(features)
+                features = self.encoders[level + 1](down(features))
+            for level in reversed(range(len(skips))):
+                up: Any = self.ups[level]
+                # Torch's own 1 x 1 x 1 convolution would put the channels first, and back again.
+                narrowed = linear(features.movedim(1, -1), up.weight.flatten(1), up.bias).movedim(-1, 1)
+                with torch.autocast(features.device.type, enabled=False):  # which would widen it
+                    features = interpolate(narrowed, scale_factor=2).add_(skips.pop())
+                features = self.decoders[level](features)
         return features

@@ -48,7 +48,9 @@ class VolumeNetwork(nn.Module):
         thickness = x if whole else max(_VOXELS_PER_SLAB // (_PATCH * batch * y * z), 1)
         slabs = [slice(first, first + thickness) for first in range(0, x // _PATCH, thickness)]
 
-        features = self.trunk.levels(self._entered(_patches(channels), conditions, slabs)).movedim(1, -1)
+        precision = torch.bfloat16 if _learns_on_a_recent_gpu(channels) else None
+        features = self.trunk.levels(self._entered(_patches(channels), conditions, slabs), precision)
+        features = features.movedim(1, -1).to(channels.dtype)
         outputs = channels.new_empty(batch, 2, x, y, z)
         for slab in slabs:
             gated = _patches(channels[:, : self.architecture.gated])[..., slab, :, :]
@@ -86,6 +88,10 @@ class VolumeNetwork(nn.Module):
         outputs = self.last.bias[:, None].baddbmm(plain, flat.mT).baddbmm_(bent, silu(self.hidden(flat)).mT)
         free, std, gates = outputs.view(len(flat), -1, *gated.shape[2:]).split([1, 1, gated.shape[1]], 1)
         return torch.cat([_RESIDUAL_SCALE * (free + (gates * gated).mean(1, keepdim=True)), std - 4], 1)
+
+
+def _learns_on_a_recent_gpu(channels: Tensor) -> bool:
+    return channels.is_cuda and torch.is_grad_enabled() and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def _patches(volumes: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.scan import Images, Scan, Unknown
 from diffnaf.core.volume import Volume
+from diffnaf.inverse.physics import OPAQUE, Physics
 from diffnaf.projector import Projector
 from diffnaf.runtime.devices import choose_device
 from diffnaf.runtime.memory import require_memory
@@ -19,7 +20,6 @@ from diffnaf.simulation.layouts import layout_around, orbit_around
 log = logging.getLogger(__name__)
 
 WATER_PER_MM = 0.02
-_OPAQUE = 20.0  # a line integral that no detector could measure
 _RESCALED_PEAK = 3.0
 _FAT, _DENSEST = -20, 4000  # HU
 _REGION = 3  # voxels across
@@ -35,7 +35,7 @@ def as_attenuation(volume: Volume) -> Volume:
     if volume.record.get("unit") == "HU" or volume.values.min() <= -500 or _has_fat(volume.values):
         log.info("Taking the values as Hounsfield units, with water at %g per mm.", WATER_PER_MM)
         return Volume(WATER_PER_MM * (1 + volume.values / 1000).clip(min=0), volume.grid)
-    if peak > _OPAQUE:
+    if peak > OPAQUE:
         log.info("The values are too large to be attenuation per mm: multiplying them by %.4g.", _RESCALED_PEAK / peak)
         values *= _RESCALED_PEAK / peak
     return Volume(values, volume.grid)
@@ -60,6 +60,7 @@ def simulate(
     panels: int = 4,
     source_error: float = 0.0,
     photons: float | None = 1e5,
+    physics: Physics | None = None,
     device: str | torch.device | None = None,
     seed: int = 0,
 ) -> Scan:
@@ -68,6 +69,7 @@ def simulate(
     The layouts are a circle, a ring of source-panel pairs, and arrays of sources that face fixed `panels`. `arc` is
     360 degrees by default, and 180 for arrays. `source_error` misplaces each source by that many mm, which the scan's
     geometry does not record. `photons` is the mean count in a pixel that sees only air; None gives no noise.
+    `physics` adds beam hardening, scatter, blur and glare.
     """
     if photons is not None and not 1 <= photons <= 1e12:
         raise InputError(f"The dose must be from 1 to 1e12 photons per pixel, not {photons}.")
@@ -83,10 +85,27 @@ def simulate(
     values = torch.tensor(volume.values, dtype=torch.float32, device=choose_device(device))
     clean = Projector(actual, volume.grid)(values).cpu().numpy()
     unknowns: list[Unknown] = ["sources"] if source_error or layout != "circle" else []
-    return Scan(geometry, clean if photons is None else add_noise(clean, photons, random), unknowns=unknowns)
+    return Scan(geometry, exposed(clean, geometry, physics or Physics(), photons, random), unknowns=unknowns)
+
+
+def exposed(
+    line_integrals: Images, geometry: Geometry, physics: Physics, photons: float | None, random: np.random.Generator
+) -> Images:
+    """The line integrals that such a scanner reads."""
+    if physics == Physics():
+        return line_integrals if photons is None else add_noise(line_integrals, photons, random)
+    arriving = physics.arriving(line_integrals, geometry)
+    if photons is None:
+        return -np.log(physics.detected(arriving, geometry).clip(min=np.exp(-OPAQUE)), dtype=np.float32)
+    counts = physics.detected(random.poisson(photons * arriving.clip(min=0)).astype(np.float32), geometry)
+    return _from_counts(counts + random.normal(0, np.sqrt(physics.white_noise * photons), counts.shape), photons)
 
 
 def add_noise(line_integrals: Images, photons: float, random: np.random.Generator) -> Images:
-    """Poisson noise. A pixel that no photon reaches counts half of one."""
-    counts = random.poisson(photons * np.exp(-line_integrals.astype(float)))
+    """Poisson noise."""
+    return _from_counts(random.poisson(photons * np.exp(-line_integrals.astype(float))), photons)
+
+
+def _from_counts(counts: np.ndarray, photons: float) -> Images:
+    """A pixel that no photon reaches counts half of one."""
     return np.log(photons / np.maximum(counts, 0.5)).astype(np.float32)

@@ -26,19 +26,19 @@ from diffnaf.training.variations import random_slab, restyled, weathered, with_f
 SMALLEST_SIZE = 32
 _PHANTOM_SHARE = 0.33
 _PHANTOMS = {
-    "machined": 0.36,
-    "shells": 0.24,
-    "solids": 0.08,
+    "machined": 0.34,
+    "shells": 0.2,
+    "solids": 0.14,
     "texture": 0.12,
     "lattice": 0.07,
     "foam": 0.07,
     "fibres": 0.06,
 }
-_WIDTHS = {1.0: 0.66, 0.5: 0.1, 0.75: 0.14, 1.5: 0.06, 2.0: 0.04}  # in units of the usual size
+_WIDTHS = {1.0: 0.53, 0.5: 0.16, 0.75: 0.26, 1.5: 0.04, 2.0: 0.01}  # in units of the usual size
 _SLAB = 40
 _FLAT_TOP_SHARE = 0.45
 _STEEPEST_SLANT = 0.26
-_START_ITERATIONS = (15, 33)
+_START_ITERATIONS = (18, 40)
 
 
 def make_case(
@@ -70,10 +70,12 @@ def _case(raw: Scan, truth: Tensor, random: np.random.Generator, settings: Setti
     level = Level(raw, Grid(truth.shape), settings.device)
     scan, data, noise = level.matched(), level.data, level.noise
     # The weight that withheld views would choose scatters about the rule's.
-    weight = weight_for_noise(noise) * np.exp(random.normal(0, 0.35))
+    weight = weight_for_noise(noise) * np.exp(
+        random.normal(0, 0.4) if random.random() < 0.8 else random.uniform(-2, 1.5)
+    )
     iterations = settings.iterations or random.integers(*_START_ITERATIONS)
     # A start that lacks some views teaches it to take in what consistency brings.
-    first = data[level.kept] if random.random() < 0.5 else data
+    first = data[level.kept] if random.random() < 0.25 else data
     return {
         "truth": truth / level.unit,
         "start": descend(first, weight, range(iterations)).volume,

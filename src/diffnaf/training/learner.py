@@ -33,9 +33,10 @@ class Learner[Net: (DualBranch, VolumeNetwork)](ABC):
     rates: ClassVar[tuple[float, float]]  # Muon's, Adam's
     weight_decay: ClassVar[float]
 
-    def __init__(self, network: Net, samples: Samples, settings: Settings, fine_tuning: bool) -> None:
+    def __init__(self, network: Net, samples: Samples, settings: Settings, fine_tuning: bool, batch: int) -> None:
+        """`batch` multiplies the crops in each step."""
         self.network: Net = network.to(settings.device)
-        self.samples, self.settings = samples, settings
+        self.samples, self.settings, self.batch = samples, settings, batch
         self._pace = _FINE_TUNING_PACE if fine_tuning else 1
         parameters = list(self.network.parameters())
         hidden = [p for p in parameters if p.ndim > 2 and len(p) > 1]
@@ -53,7 +54,7 @@ class Learner[Net: (DualBranch, VolumeNetwork)](ABC):
 
     @staticmethod
     @abstractmethod
-    def bytes_needed(scans: int, size: int) -> float: ...
+    def bytes_needed(scans: int, size: int, batch: int) -> float: ...
 
     @staticmethod
     @abstractmethod

@@ -13,6 +13,7 @@ from statistics import fmean
 from typing import Any
 
 import torch
+from joblib import cpu_count
 
 from diffnaf.core.errors import InputError
 from diffnaf.diffusion.weights import load_weights, save_weights
@@ -50,6 +51,7 @@ def train(
     start: str | PathLike[str] | None = None,
     steps: int | None = None,
     scans: int | None = None,
+    batch: int = 1,
     size: int = 128,
     iterations: int | None = None,
     validate: Sequence[str] = (),
@@ -64,8 +66,9 @@ def train(
 
     `refiner` is "volume", for diff-naf-plus, or "views", for diff-naf. `start` is a weights file to fine-tune, or
     "shipped". It simulates `scans` scans about `size` voxels across, fits each for `iterations`, and learns for
-    `steps`. `validate` names the subjects to set aside; the default is one in five. The work is kept in a folder
-    beside `weights`, so that the same call resumes. `credit` is stored in the weights.
+    `steps`, with `batch` times the usual crops in each. `validate` names the subjects to set aside; the default is one
+    in five. The work is kept in a folder beside `weights`, so that the same call resumes. `credit` is stored in the
+    weights.
 
     For ablations, `architecture` may turn off the view refiner's "drat", "noise_branch" or "diffusion", and several
     runs may share their scans in one `work` folder.
@@ -77,12 +80,14 @@ def train(
     kind, share = _LEARNERS[refiner], 1 if start is None else _FINE_TUNING_SHARE
     steps = round(share * kind.default_steps) if steps is None else steps
     scans = round(share * kind.default_scans) if scans is None else scans
-    if min(steps, scans) < 1 or size < kind.smallest_size:
-        raise InputError(f"Give `steps` and `scans` of 1 or more and a `size` of {kind.smallest_size} or more.")
+    if min(steps, scans, batch) < 1 or size < kind.smallest_size:
+        raise InputError(
+            f"Give `steps`, `scans` and `batch` of 1 or more and a `size` of {kind.smallest_size} or more."
+        )
     if scans < rank_count():
         raise InputError(f"Each of the {rank_count()} processes needs a scan of its own. Give more `scans`.")
     require_memory(
-        kind.bytes_needed(scans, size), f"Training on {scans} scans", "Use a smaller `size` or fewer `scans`."
+        kind.bytes_needed(scans, size, batch), f"Training on {scans} scans", "Use a smaller `size` or fewer `scans`."
     )
     settings = Settings(choose_device(device), iterations, seed=seed, progress=progress)
     network, origin = _starting_point(kind, start, seed)
@@ -102,21 +107,25 @@ def train(
     }
     # Named by what the scans depend on, so that work on other subjects or settings is neither used nor lost.
     work = (work or weights.with_name(weights.name + WORK_SUFFIX)) / _digest(record) / refiner
-    record["settings"] |= {"scans": scans, "steps": steps, "processes": rank_count()}
+    record["settings"] |= {"scans": scans, "steps": steps, "batch": batch, "processes": rank_count()}
 
     def samples(subjects: Sequence[Subject], count: int, name: str) -> Samples:
         return Samples(
             kind.sample_kind, partial(kind.make_sample, subjects, size), own_share(count), work / name, settings
         )
 
-    learner = kind(network, samples(training, scans, "training"), settings, fine_tuning=bool(origin))
     validation_set = samples(
         validation, min(max(scans // _SCANS_PER_VALIDATION_SCAN, 1), _MOST_VALIDATION_SCANS), "validation"
     )
     suffix = (f"-from-{_digest(origin)}" if origin else "") + (f"-by-{rank_count()}" if rank_count() > 1 else "")
+    suffix += f"-times-{batch}" if batch > 1 else ""
     suffix += f"-as-{_digest(dict(architecture))}" if architecture else ""
     for folder in work, *work.glob("*/"):
         clear_drafts(folder)
+    training_set, spare_cores = samples(training, scans, "training"), cpu_count() // rank_count() - 1
+    if settings.device.type == "cuda" and spare_cores > 1:
+        training_set = training_set.made_ahead(spare_cores)
+    learner = kind(network, training_set, settings, bool(origin), batch)
     _learn(learner, steps, validation_set, work / f"checkpoint-{scans}-{steps}{suffix}.safetensors")
 
     gain = _gain(learner, validation_set)

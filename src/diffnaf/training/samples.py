@@ -1,15 +1,17 @@
 """Simulated scans, each made when it is first needed and then kept on disk."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
+from joblib import Parallel, delayed
 from torch import Tensor
 
 from diffnaf.io.tensors import load_tensors, save_tensors
 from diffnaf.runtime.progress import silent
-from diffnaf.runtime.settings import Settings
+from diffnaf.runtime.settings import CPU, Settings
 
 Sample = dict[str, Tensor]
 
@@ -26,6 +28,7 @@ class Samples:
     numbers: range
     folder: Path
     settings: Settings
+    _coming: Iterable[Path] = ()
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -35,8 +38,22 @@ class Samples:
 
     def __getitem__(self, index: int) -> Sample:
         number = self.numbers[index]
-        path = self.folder / f"{number:05}.safetensors"
-        if not path.exists():
+        coming = iter(self._coming)
+        while not self._path(number).exists() and next(coming, None):
+            pass
+        return load_tensors(self.kind, self._keep(number))[0]
+
+    def made_ahead(self, workers: int) -> Self:
+        """By so many other processes, each on one core, so that a GPU is left to learn."""
+        on_cpu = replace(self, settings=Settings(CPU, self.settings.iterations, seed=self.settings.seed))
+        jobs = [delayed(on_cpu._keep)(number) for number in self.numbers if not self._path(number).exists()]
+        return replace(self, _coming=Parallel(workers, return_as="generator", batch_size=1)(jobs))
+
+    def _keep(self, number: int) -> Path:
+        if not (path := self._path(number)).exists():
             random = np.random.default_rng([self.settings.seed, number, *self.folder.name.encode()])
             save_tensors(self.kind, self.make(number, random, replace(self.settings, progress=silent)), {}, path)
-        return load_tensors(self.kind, path)[0]
+        return path
+
+    def _path(self, number: int) -> Path:
+        return self.folder / f"{number:05}.safetensors"

@@ -42,16 +42,20 @@ def restyled(values: Values, random: np.random.Generator) -> Values:
     if random.random() < 0.2:
         levels = np.cumsum([0, *random.exponential(1, 5)])
         values = np.interp(values, np.linspace(0, values.max(), len(levels)), levels).astype(np.float32)
-    if random.random() < 0.6:
-        values = (values + random.uniform(-0.6, 1.5) * (values - gaussian_filter(values, 1.0))).clip(min=0)
+    if random.random() < 0.1:  # cut out of its background, as by a threshold
+        values = values * (values > random.uniform(0.3, 0.7) * (values**2).sum() / max(values.sum(), 1e-9))
+    elif random.random() < 0.6:
+        values = (values + random.uniform(-0.8, 1.5) * (values - gaussian_filter(values, 1.0))).clip(min=0)
     return values
 
 
 def weathered(values: Values, random: np.random.Generator) -> Values:
-    """A phantom with the soft edges and uneven density that real objects have."""
+    """A phantom with the uneven density that real objects have, and mostly with their soft edges."""
     if random.random() < 0.6:
         canvas = Canvas(*values.shape[1:])
         values = values * (1 + random.uniform(0, 0.05) * canvas.noise(10 ** random.uniform(-2, -0.7), random))
+    if random.random() < 0.35:
+        return values
     return gaussian_filter(values, random.uniform(0.3, 2.0) * random.uniform(0.7, 1.3) ** np.array([0, 0, 1]))
 
 

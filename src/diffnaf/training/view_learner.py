@@ -40,8 +40,8 @@ class ViewLearner(Learner[DualBranch]):
         return 1 - share_done
 
     @staticmethod
-    def bytes_needed(scans: int, size: int) -> float:
-        return (40_000 + 300 * scans) * size**2
+    def bytes_needed(scans: int, size: int, batch: int) -> float:
+        return (40_000 * batch + 300 * scans) * size**2
 
     @staticmethod
     def make_sample(
@@ -58,10 +58,10 @@ class ViewLearner(Learner[DualBranch]):
 
     def loss(self, step: int, total: int, random: np.random.Generator) -> Tensor:
         device, shape = self.settings.device, np.minimum(_CROP, np.min([pairs.shape[2:] for pairs in self._pairs], 0))
-        drawn = [self._pairs[index] for index in random.integers(len(self._pairs), size=_BATCH)]
+        drawn = [self._pairs[index] for index in random.integers(len(self._pairs), size=_BATCH * self.batch)]
         rendered, true = torch.stack([_crop(pairs, shape, random) for pairs in drawn], 1)[:, :, None].to(device)
         if not self.network.architecture.drat:
-            halves = rendered.new_tensor(random.uniform(*_PEAK_RANGE, (_BATCH, 1, 1, 1)) / 2)
+            halves = rendered.new_tensor(random.uniform(*_PEAK_RANGE, (len(drawn), 1, 1, 1)) / 2)
             rendered, true = (rendered + 1) * halves, (true + 1) * halves
         # Each scan counts by its relative error, or the noisiest would be all that is learned.
         errors = torch.stack([(pairs[0, 0] - pairs[1, 0]).abs().mean() for pairs in drawn]).clamp(min=1e-3)
