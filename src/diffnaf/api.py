@@ -1,7 +1,7 @@
 """The public calls that join the pipeline to the report."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import fields
 from functools import partial
 from os import PathLike, fspath
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from diffnaf.core.errors import described
 from diffnaf.core.grid import Grid
-from diffnaf.core.scan import Scan, Unknown
+from diffnaf.core.scan import Correction, Scan, Unknown
 from diffnaf.core.volume import Volume
 from diffnaf.io.files import check_writable, guarding_inputs, protect
 from diffnaf.pipeline.batches import Batch
@@ -46,6 +46,7 @@ def reconstruct(
     variant: Variant | None = None,
     weights: Place | None = None,
     beam_hardening: float | Literal["auto"] | None = None,
+    corrections: Collection[Correction] | None = None,
     force: bool = False,
     report: Place | None = None,
     device: str | torch.device | None = None,
@@ -64,8 +65,9 @@ def reconstruct(
     interest, in mm. `grid` takes the place of all four. `fast` refines less; in other methods than the default, it
     takes TV's weight from the noise.
 
-    The scan's unknowns are calibrated first. A geometry that then cannot explain the views raises `GeometryError`,
-    unless `force` is set. A long job keeps its stages in the folder `checkpoints`, and the same call resumes from them.
+    The scan's unknowns are calibrated first, and its `corrections` found and made: some of "blur", "hardening" and
+    "scatter". A geometry that then cannot explain the views raises `GeometryError`, unless `force` is set.
+    A long job keeps its stages in the folder `checkpoints`, and the same call resumes from them.
     `report` is an HTML page to write, with the evidence on the result; if that fails, the volume comes with a warning.
     `progress` is called with a stage's name, its steps done and its total. `observer` is shown each stage's volume.
     """

@@ -1,4 +1,4 @@
-"""The scintillator's blur, from the spectrum of the noise in air: it blurs the photons' noise as it does the shadows."""
+"""The scintillator's blur, from the spectrum of the noise in air. It blurs the photons' noise as it does shadows."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view

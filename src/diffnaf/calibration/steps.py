@@ -24,7 +24,7 @@ from diffnaf.inverse.problem import Problem
 from diffnaf.runtime.progress import steps
 from diffnaf.runtime.settings import Settings
 
-_FEWEST_VIEWS = 6
+FEWEST_VIEWS = 6
 _AXIS_ROUNDS = {20: 14, 40: 24, 80: 6}  # for each size of grid
 _SOURCE_ROUNDS = {40: 8, 80: 12}
 _CLEARLY_BETTER = 0.97
@@ -51,8 +51,8 @@ def calibrated(problem: Problem, settings: Settings) -> Calibration:
     unknowns, scan = problem.scan.unknowns, problem.scan.placed(problem.scan.geometry)
     if not unknowns or not scan.line_integrals.any():
         return Calibration(problem.with_scan(scan))
-    if len(scan) < _FEWEST_VIEWS:
-        return Calibration(problem.with_scan(scan.noting(f"Not calibrated: that needs {_FEWEST_VIEWS} views.")))
+    if len(scan) < FEWEST_VIEWS:
+        return Calibration(problem.with_scan(scan.noting(f"Not calibrated: that needs {FEWEST_VIEWS} views.")))
     axis = Calibration(problem := problem.with_scan(scan))
     if unknowns - {"sources"}:
         axis = _calibrate_axis(problem, unknowns, settings)

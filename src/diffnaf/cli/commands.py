@@ -76,6 +76,10 @@ def reconstruct(
         str | None,
         Option(help="none, or some of sense,offset,roll,height,sources. Default: what the scan's files leave open."),
     ] = None,
+    corrections: Annotated[
+        str | None,
+        Option(help="none, or some of blur,hardening,scatter. Default: all, for a detector's own images."),
+    ] = None,
     force: Annotated[bool, Option("--force", help="Go on even if the geometry cannot explain the views.")] = False,
     beam_hardening: Annotated[
         str | None, Option(help="C, to correct each line integral p to p + C p^2; or auto, for one material.")
@@ -91,8 +95,9 @@ def reconstruct(
     options: dict[str, Any] = dict(locals())
     with suppress(TypeError, ValueError):
         options["beam_hardening"] = float(options["beam_hardening"])
-    if calibrate is not None:
-        options["calibrate"] = {*calibrate.lower().replace(",", " ").split()} - {"none"}
+    for name, names in ("calibrate", calibrate), ("corrections", corrections):
+        if names is not None:
+            options[name] = {*names.lower().replace(",", " ").split()} - {"none"}
     with reporting() as progress:
         diffnaf.reconstruct_files(**options, progress=progress)
 
@@ -127,6 +132,9 @@ def simulate(
     arc: Annotated[float | None, Option(help="Degrees that the views span. Default: 360; 180 for arrays.")] = None,
     panels: Annotated[int, Option(help="Panels of the arrays, which share the views equally.")] = 4,
     source_error: Annotated[float, Option(min=0, help="Misplace each source by this many mm, unrecorded.")] = 0.0,
+    flawed: Annotated[
+        bool, Option("--flawed", help="Add beam hardening, scatter, blur and glare, in amounts drawn by the seed.")
+    ] = False,
     dose: Annotated[float, Option(help="Photons in a pixel that sees only air; 0 for no noise.")] = 1e5,
     voxel: Annotated[float | None, Option(help="Side of a file's voxels in mm. Default: its own, or 1.")] = None,
     device: Device = None,
@@ -150,6 +158,7 @@ def simulate(
             panels=panels,
             source_error=source_error,
             photons=dose or None,
+            physics="random" if flawed else None,
             device=device,
             seed=seed,
         )

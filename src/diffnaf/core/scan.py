@@ -17,6 +17,9 @@ Images = NDArray[np.float32]
 # What may be wrong with a geometry: the rotation direction, the axis's offset and roll, whether the central plane lands
 # above or below the detector's middle, and each source's position.
 Unknown = Literal["sense", "offset", "roll", "height", "sources"]
+# What a real scanner does to the line integrals, and is found from them.
+Correction = Literal["blur", "hardening", "scatter"]
+CORRECTIONS: frozenset[Correction] = frozenset(get_args(Correction))
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -26,6 +29,7 @@ class Scan:
     A weight of 0 masks a pixel; pixels that are not finite are masked. `grid` is the one that the scan's file
     declares, if any. `unknowns` are left to calibration, and `notes` say what was assumed and corrected.
     `view_numbers` count from 0 among all the images of the scan that these views were taken from.
+    `corrections` are still to be found and made.
     """
 
     geometry: Geometry
@@ -35,6 +39,7 @@ class Scan:
     unknowns: frozenset[Unknown]
     notes: tuple[str, ...]
     view_numbers: NDArray[np.intp]
+    corrections: frozenset[Correction]
 
     def __init__(
         self,
@@ -45,6 +50,7 @@ class Scan:
         unknowns: Iterable[Unknown] = (),
         notes: Iterable[str] = (),
         view_numbers: ArrayLike | None = None,
+        corrections: Iterable[Correction] = (),
     ) -> None:
         values, trust = as_array(line_integrals, np.float32), as_array(weights, np.float32)
         if values.shape != geometry.shape:
@@ -64,6 +70,7 @@ class Scan:
             "notes": tuple(notes),
             # `dataclasses.replace` passes the old ones on, also with other views.
             "view_numbers": numbers if numbers.shape == (len(geometry),) else np.arange(len(geometry)),
+            "corrections": checked_corrections(corrections),
         }
         vars(self).update(fields)
 
@@ -76,6 +83,9 @@ class Scan:
 
     def noting(self, *notes: str) -> Self:
         return self._with(notes=(*self.notes, *notes))
+
+    def needing(self, corrections: Iterable[Correction]) -> Self:
+        return self._with(corrections=checked_corrections(corrections))
 
     def placed(self, geometry: Geometry) -> Self:
         """The same images, with a corrected geometry of the same shape that leaves nothing open."""
@@ -103,6 +113,12 @@ class Scan:
         changed = copy(self)
         vars(changed).update(changes)
         return changed
+
+
+def checked_corrections(names: Iterable[Correction]) -> frozenset[Correction]:
+    if strange := (names := frozenset(names)) - CORRECTIONS:
+        raise InputError(f"Cannot correct '{min(strange)}'. Name some of {', '.join(sorted(CORRECTIONS))}.")
+    return names
 
 
 def evenly_spread(available: int, wanted: int | None) -> NDArray[np.intp]:

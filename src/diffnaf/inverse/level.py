@@ -84,6 +84,10 @@ class CoarseLevel(Level):
     def matched(self) -> Scan:
         return blur_to_grid(self.scan, self.grid)
 
+    def in_own_pixels(self, scan: Scan) -> Scan:
+        """Other views in the pixels of the scan that this level was made from."""
+        return upright(scan.binned(self._binning)).binned(self._further)
+
     def projector(self, geometry: Geometry) -> Projector:
         return Projector(self.geometry_for(geometry), self.grid)
 

@@ -1,6 +1,6 @@
 """What a scan's files say, before any pixel is read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Floats, Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.core.layouts import Turntable
-from diffnaf.core.scan import Unknown
+from diffnaf.core.scan import Correction, Unknown
 from diffnaf.io.images import ImageFiles
 from diffnaf.io.numbering import Expected
 from diffnaf.io.references import with_references
@@ -23,7 +23,7 @@ class Description:
     """`find` looks for the images. `place` gives the geometry for a stack with none missing, and may have fewer views.
 
     `facts` are what the file alone tells, under the names that `inspect` prints. `unknowns` are left to calibration.
-    With `fills_a_turn`, `place` spreads any number of images evenly over one turn.
+    With `fills_a_turn`, `place` spreads any number of images evenly over one turn. `corrections` replace the usual.
     """
 
     format: str
@@ -35,6 +35,7 @@ class Description:
     assumed: tuple[str, ...] = ()
     grid: Grid | None = None
     fills_a_turn: bool = False
+    corrections: Collection[Correction] | None = None
 
 
 @dataclass(frozen=True)

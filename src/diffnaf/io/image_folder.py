@@ -39,7 +39,7 @@ def read_image_folder(path: Path, text: str) -> Description:
 def save_scan(scan: Scan, folder: str | PathLike[str]) -> None:
     """Write a new folder of float TIFF line integrals and a vectors.txt, atomically. Masked pixels become NaN.
 
-    Other weights go into masks. A grid, and what is left to calibrate, go into a scan.toml.
+    Other weights go into masks. A grid, and what is left to calibrate and correct, go into a scan.toml.
     """
     folder = Path(folder)
     check_new_folder(folder)
@@ -51,7 +51,7 @@ def save_scan(scan: Scan, folder: str | PathLike[str]) -> None:
         if not np.isin(scan.weights, (0, 1)).all():
             for index, weights in enumerate(scan.weights):
                 tifffile.imwrite(draft / "views" / f"mask_{index:04}.tif", weights, compression="zlib")
-        if scan.grid or scan.unknowns or scan.geometry.has_fixed_panels():
+        if scan.grid or scan.unknowns or scan.corrections or scan.geometry.has_fixed_panels():
             (draft / "scan.toml").write_text(_settings(scan), "utf-8")
         if folder.exists():
             folder.rmdir()
@@ -71,6 +71,8 @@ def _settings(scan: Scan) -> str:
         "unit": "mm",
         "calibrate": sorted(scan.unknowns),
     }
+    if scan.corrections:
+        keys["corrections"] = sorted(scan.corrections)
     if scan.grid:
         keys |= {"grid_shape": scan.grid.shape, "grid_voxel": scan.grid.voxel, "grid_centre": scan.grid.centre}
     return "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())

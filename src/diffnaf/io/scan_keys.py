@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationInfo, field_validator, model_validator
 
 from diffnaf.core.errors import InputError
-from diffnaf.core.scan import Unknown
+from diffnaf.core.scan import Correction, Unknown
 from diffnaf.io.text import NUMBER, mm_per, read_text, to_number
 from diffnaf.io.toml_file import AnyCase, Each, FromZero, Number, Table, Text, Whole, listed, several, version_up_to
 from diffnaf.preparation.radiographs import Values
@@ -98,6 +98,7 @@ class ScanKeys(Table):
     source_spacing: TwoLengths | None = None
     vectors: Any = None  # a Path or an array
     calibrate: Annotated[list[Annotated[Unknown, AnyCase]], BeforeValidator(listed)] | None = None
+    corrections: Annotated[list[Annotated[Correction, AnyCase]], BeforeValidator(listed)] | None = None
     images: Each[Text] | None = None
     flat: Patterns | None = None
     dark: Patterns | None = None

@@ -66,6 +66,7 @@ def read_scan_toml(path: Path, text: str) -> Description:
         assumed,
         grid,
         is_turn,
+        keys.corrections,
     )
 
 

@@ -95,6 +95,8 @@ class Source:
         described, chosen = self.description, self.chosen(views)
         with naming(described.path):
             scan = prepare(self.radiographs, self.geometry, chosen, binning, described.unknowns, described.grid)
+        if described.corrections is not None:
+            scan = scan.needing(described.corrections)
         if self.distinct_views() < len(self.radiographs.images):
             scan = scan.noting("The last image closes the turn, and is left out.")
         for note in (scan := scan.noting(*self.notes, *described.assumed)).notes:

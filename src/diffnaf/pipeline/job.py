@@ -1,5 +1,6 @@
 """What is asked of one reconstruction, checked before any work."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -12,6 +13,7 @@ from diffnaf.core.errors import InputError
 from diffnaf.core.field_of_view import choose_grid
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
+from diffnaf.core.scan import Correction, Scan, checked_corrections
 from diffnaf.methods.catalogue import METHODS, method_name
 from diffnaf.runtime.devices import choose_device, synchronise
 from diffnaf.runtime.progress import Budget, Observer, Progress, silent
@@ -36,6 +38,7 @@ class Job:
     variant: Variant | None = None
     weights: str | PathLike[str] | None = None
     beam_hardening: float | Literal["auto"] | None = None
+    corrections: Collection[Correction] | None = None
     force: bool = False
     device: str | torch.device | None = None
     seed: int = 0
@@ -48,6 +51,8 @@ class Job:
             part is not None for part in (self.size, self.voxel, self.centre, self.extent)
         ):
             raise InputError("Give either a grid, or its size, voxel, centre and extent.")
+        if self.corrections is not None:  # in one order, since checkpoints are keyed on it
+            object.__setattr__(self, "corrections", tuple(sorted(checked_corrections(self.corrections))))
         given = {name for name in ("iterations", "rounds", "seconds", "weights") if getattr(self, name) is not None}
         given |= {name for name, value in vars(self.variant or Variant()).items() if value != getattr(Variant, name)}
         given |= {"published"} if self.published else set()
@@ -58,6 +63,11 @@ class Job:
     @property
     def name(self) -> str:
         return method_name(self.method)
+
+    def corrections_for(self, scan: Scan) -> frozenset[Correction]:
+        """A stated `beam_hardening` stands for all cupping, that of scatter too."""
+        wanted = scan.corrections if self.corrections is None else frozenset(self.corrections)
+        return wanted if self.beam_hardening is None else wanted & {"blur"}
 
     def needs_box(self, declared: Grid | None) -> bool:
         """Whether the grid depends on the scan's default box."""

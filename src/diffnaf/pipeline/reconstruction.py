@@ -10,6 +10,7 @@ import torch
 from diffnaf.calibration.angles import misstated_angles
 from diffnaf.calibration.hardening import with_hardening_corrected
 from diffnaf.calibration.mismatch import judge_mismatch, unexplained_share
+from diffnaf.calibration.restoration import restored
 from diffnaf.calibration.steps import Calibration, calibrated
 from diffnaf.core.default_box import box_after_calibration, default_box
 from diffnaf.core.errors import GeometryError
@@ -70,7 +71,7 @@ def run_job(
 
     `box` is the scan's default box, if that is known already.
     """
-    settings = job.settings()
+    settings, scan = job.settings(), scan.needing(job.corrections_for(scan))
     box = (box or default_box(scan)) if job.needs_box(scan.grid) else None
     wanted = job.grid_for(scan.geometry, scan.grid, box)
     # Refusals come before the work.
@@ -84,6 +85,7 @@ def run_job(
     problem = calibration.problem
     if box and (moved := box_after_calibration(box, scan.geometry, problem.scan)) != box:
         problem = Problem(problem.scan, job.grid_for(problem.scan.geometry, None, moved), settings)
+    problem, physics = restored(problem)
     if job.beam_hardening is not None:
         problem = with_hardening_corrected(problem, job.beam_hardening)
     unexplained, fault = unexplained_share(problem), misstated_angles(problem, scan.geometry)
@@ -98,7 +100,7 @@ def run_job(
         result = _solve(noted, job, settings)
         times["Reconstruction"] = settings.budget.elapsed() - sum(times.values())
         volume = Volume(
-            noted.cropped_array(result.values), noted.wanted, make_record(scan, noted, result, job, settings)
+            noted.cropped_array(result.values), noted.wanted, make_record(scan, noted, physics, result, job, settings)
         )
         return Reconstruction(volume, noted, METHODS[job.name], settings, result, calibration, unexplained, times)
 

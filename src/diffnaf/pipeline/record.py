@@ -1,9 +1,11 @@
 """What a volume says of how it was made. It names no folder, since a volume may be passed on."""
 
+from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
 from diffnaf.core.scan import Scan
+from diffnaf.inverse.physics import Physics
 from diffnaf.inverse.problem import Problem
 from diffnaf.io.files import file_hash
 from diffnaf.methods.catalogue import METHODS
@@ -14,7 +16,9 @@ from diffnaf.runtime.settings import Settings
 _FORMAT_VERSION = 1
 
 
-def make_record(given: Scan, problem: Problem, result: Result, job: Job, settings: Settings) -> dict[str, Any]:
+def make_record(
+    given: Scan, problem: Problem, physics: Physics, result: Result, job: Job, settings: Settings
+) -> dict[str, Any]:
     """Plain data, for JSON. `given` is the scan before calibration."""
     shipped, scan, fit = METHODS[job.name].shipped_weights, problem.scan, result.tv
     weights = shipped and (settings.weights or shipped)
@@ -31,11 +35,13 @@ def make_record(given: Scan, problem: Problem, result: Result, job: Job, setting
             "seconds": job.seconds,
             "variant": vars(settings.variant),
             "calibrate": sorted(given.unknowns),
+            "corrections": sorted(given.corrections),
             "beam_hardening": job.beam_hardening,
             "force": job.force,
             "device": settings.device.type,
         },
         "weights": weights and {"name": weights.name, "sha256": file_hash(weights)},
+        "physics": asdict(physics),
         "tv_weight": fit and fit.weight,
         "typical_attenuation": fit and fit.level.unit,
         "kept_share": result.kept_share,

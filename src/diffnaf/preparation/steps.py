@@ -10,7 +10,7 @@ from diffnaf.core.arrays import as_array, block_means
 from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
-from diffnaf.core.scan import Scan, Unknown
+from diffnaf.core.scan import CORRECTIONS, Scan, Unknown
 from diffnaf.preparation.conversion import Conversion
 from diffnaf.preparation.corrections import corrected
 from diffnaf.preparation.radiographs import Radiographs, Values
@@ -79,4 +79,4 @@ def prepare(
     if masked:
         percent = 100 * masked / len(views) / prod(geometry.detector_shape)
         scan = scan.noting(f"Masked {percent:.2g} % of the pixels: dead, saturated, unlit or not finite.")
-    return scan if source.prepared else corrected(scan, clipped, starved, convert)
+    return scan if source.prepared else corrected(scan, clipped, starved, convert).needing(CORRECTIONS)

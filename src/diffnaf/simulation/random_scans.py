@@ -13,7 +13,7 @@ from diffnaf.inverse.physics import Halo, Physics
 from diffnaf.preparation.weights import statistical_weights
 from diffnaf.projector import Projector
 from diffnaf.simulation.layouts import arrays_around, orbit_around, with_sources_displaced
-from diffnaf.simulation.scanning import exposed
+from diffnaf.simulation.scanning import exposed, random_physics
 
 _ARCS = {180: 0.45, 220: 0.07, 360: 0.39, 140: 0.04, 100: 0.03, 60: 0.02}
 _ARRAYS_SHARE, _REAL_SHARE = 0.2, 0.45
@@ -38,20 +38,6 @@ def random_scan(fine: Tensor, grid: Grid, slant: float, random: np.random.Genera
     else:
         scan = Scan(geometry, exposed(clean * opacity, geometry, Physics(), photons, random))
     return replace(scan, line_integrals=scan.line_integrals / opacity)
-
-
-def random_physics(geometry: Geometry, random: np.random.Generator) -> Physics:
-    """Each flaw is present in most scanners."""
-    pixel = float(np.median(geometry.pitch))
-    side, present = pixel * max(geometry.detector_shape), random.random(4) < 0.75
-    bulk, soft, scatter, glare, blur = random.uniform(0, (0.15, 0.35, 0.3, 0.08, 0.8)) * present[[0, 0, 1, 2, 3]]
-    return Physics(
-        (float(bulk), float(soft)),
-        (Halo(float(scatter), side * random.uniform(0.05, 0.3)),),
-        (Halo(float(glare), side * random.uniform(0.015, 0.08)),),
-        float(blur and blur + 0.3) * pixel,
-        10 ** random.uniform(-4, -2.7),
-    )
 
 
 def _corrected_scan(clean: Images, geometry: Geometry, photons: float, random: np.random.Generator) -> Scan:

@@ -9,9 +9,9 @@ import torch
 from diffnaf.core.arrays import deviation, volume_means
 from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
-from diffnaf.core.scan import Images, Scan, Unknown
+from diffnaf.core.scan import CORRECTIONS, Images, Scan, Unknown
 from diffnaf.core.volume import Volume
-from diffnaf.inverse.physics import OPAQUE, Physics
+from diffnaf.inverse.physics import OPAQUE, Halo, Physics
 from diffnaf.projector import Projector
 from diffnaf.runtime.devices import choose_device
 from diffnaf.runtime.memory import require_memory
@@ -60,7 +60,7 @@ def simulate(
     panels: int = 4,
     source_error: float = 0.0,
     photons: float | None = 1e5,
-    physics: Physics | None = None,
+    physics: Physics | Literal["random"] | None = None,
     device: str | torch.device | None = None,
     seed: int = 0,
 ) -> Scan:
@@ -69,7 +69,7 @@ def simulate(
     The layouts are a circle, a ring of source-panel pairs, and arrays of sources that face fixed `panels`. `arc` is
     360 degrees by default, and 180 for arrays. `source_error` misplaces each source by that many mm, which the scan's
     geometry does not record. `photons` is the mean count in a pixel that sees only air; None gives no noise.
-    `physics` adds beam hardening, scatter, blur and glare.
+    `physics` adds beam hardening, scatter, blur and glare; "random" draws them by the seed.
     """
     if photons is not None and not 1 <= photons <= 1e12:
         raise InputError(f"The dose must be from 1 to 1e12 photons per pixel, not {photons}.")
@@ -85,7 +85,23 @@ def simulate(
     values = torch.tensor(volume.values, dtype=torch.float32, device=choose_device(device))
     clean = Projector(actual, volume.grid)(values).cpu().numpy()
     unknowns: list[Unknown] = ["sources"] if source_error or layout != "circle" else []
-    return Scan(geometry, exposed(clean, geometry, physics or Physics(), photons, random), unknowns=unknowns)
+    scanner = random_physics(geometry, random) if physics == "random" else physics or Physics()
+    readings = exposed(clean, geometry, scanner, photons, random)
+    return Scan(geometry, readings, unknowns=unknowns, corrections=CORRECTIONS if physics else ())
+
+
+def random_physics(geometry: Geometry, random: np.random.Generator) -> Physics:
+    """Each flaw is present in most scanners."""
+    pixel = float(np.median(geometry.pitch))
+    side, present = pixel * max(geometry.detector_shape), random.random(4) < 0.75
+    bulk, soft, scatter, glare, blur = random.uniform(0, (0.15, 0.35, 0.3, 0.08, 0.8)) * present[[0, 0, 1, 2, 3]]
+    return Physics(
+        (float(bulk), float(soft)),
+        (Halo(float(scatter), side * random.uniform(0.05, 0.3)),),
+        (Halo(float(glare), side * random.uniform(0.015, 0.08)),),
+        float(blur and blur + 0.3) * pixel,
+        10 ** random.uniform(-4, -2.7),
+    )
 
 
 def exposed(
