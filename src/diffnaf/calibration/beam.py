@@ -1,13 +1,14 @@
 """Beam hardening and scatter: the correction that the evidence of the views asks for."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter, maximum_filter
+from scipy.ndimage import maximum_filter
 from scipy.optimize import lsq_linear
 
-from diffnaf.calibration.beam_evidence import evidence, weights_of
+from diffnaf.calibration.beam_evidence import Evidence, weights_of
 from diffnaf.core.arrays import in_shadow
 from diffnaf.core.geometry import Floats
 from diffnaf.core.scan import Correction, Images, Scan
@@ -15,14 +16,14 @@ from diffnaf.inverse.level import CoarseLevel
 from diffnaf.inverse.physics import Halo, Physics
 
 SIZE = 64
-_HALO_WIDTHS = np.array([0.08, 0.22])  # of the detector's side
-# The amounts: two of hardening, two of scatter, and the level of air.
-_KINDS: tuple[Correction, ...] = ("hardening", "hardening", "scatter", "scatter", "scatter")
-_LEAST = np.array([0, 0, 0, 0, -np.inf])
+_HALO_WIDTHS = np.array([0.08, 0.22, 0.04])  # of the detector's side
+# The amounts: two of hardening, two of scatter, one of glare, and the level of air.
+_KINDS: tuple[Correction, ...] = ("hardening", "hardening", "scatter", "scatter", "scatter", "scatter")
+_LEAST = np.array([0, 0, 0, 0, 0, -np.inf])
+_LIKELY = np.array([0.4, 0.4, 0.2, 0.2, 0.03, 0.01])  # the deviation of each about 0
 _PROBE = 0.01
-_LIKELY = np.array([0.6, 0.6, 0.6, 0.6, 0.01])  # the deviation of each about 0
 _AIR = 0.03  # of the large line integrals
-_GAUSS_NEWTON_ROUNDS, _REWEIGHTINGS = 2, 6
+_ROUNDS, _REWEIGHTINGS = 2, 6
 _OWN_ERROR = 0.013  # of the views' RMS: what flawless scans seem to need
 
 
@@ -31,12 +32,20 @@ def beam_physics(level: CoarseLevel, corrections: Collection[Correction]) -> Phy
     if not (level.unit and level.scan.line_integrals.sum() > 0):
         return Physics()
     family = _Family(level.scan, np.flatnonzero([kind in corrections for kind in _KINDS]))
-    amounts = np.zeros(len(family.free))
-    for _ in range(_GAUSS_NEWTON_ROUNDS):
-        amounts, doubt = _improved(level, family, amounts)
-        if doubt >= 1:
+    views = level.scan.line_integrals
+    changes = [(family.views(_PROBE * way) - views) / _PROBE for way in np.eye(len(family.free))]
+    flat = np.reshape(changes, (len(changes), -1)).astype(float)
+    sizes = flat @ flat.T / np.square(views).sum()
+    evidence, best = Evidence(level, changes), np.zeros(len(changes))
+    for _ in range(_ROUNDS):
+        products = evidence.near(best, family.views(best))
+        best = _best_amounts(products.sum(0), family.free)
+        if (size := best @ sizes @ best) < _OWN_ERROR**2:
             return Physics()
-    return family.physics(amounts * (1 - doubt**2))
+    without_each_view = np.array([_best_amounts(products.sum(0) - own, family.free) for own in products])
+    jackknife = (len(views) - 1) * np.trace(np.cov(without_each_view.T, bias=True) @ sizes)
+    doubt = (_OWN_ERROR**2 + jackknife) / size
+    return family.physics(best * (1 - doubt**2)) if doubt < 1 else Physics()
 
 
 class _Family:
@@ -50,11 +59,13 @@ class _Family:
 
     def physics(self, amounts: Floats) -> Physics:
         bulk, soft, *shares, air = (amounts @ np.eye(len(_KINDS))[self.free]).tolist()
-        halos = tuple(Halo(share, width) for share, width in zip(shares, self._widths, strict=True) if share)
-        if halos and self._air.any():  # each view was levelled by its air, with the scatter that lay there
-            rise = Physics(scatter=halos).undone(self._scan).line_integrals - self._scan.line_integrals
-            air += float(rise[self._air].mean())
-        return Physics((bulk, soft), halos, air=air)
+        *scatter, glare = (
+            (Halo(share, width),) * bool(share) for share, width in zip(shares, self._widths, strict=True)
+        )
+        halos = Physics(scatter=sum(scatter, ()), glare=glare)
+        if self._air.any():  # each view was levelled by its air, with the halos that lay there
+            air += float((halos.undone(self._scan).line_integrals - self._scan.line_integrals)[self._air].mean())
+        return replace(halos, hardening=(bulk, soft), air=air)
 
     def views(self, amounts: Floats) -> Images:
         """At the scale that they had, since a change of scale explains nothing."""
@@ -62,32 +73,12 @@ class _Family:
         return views * (self._scan.line_integrals.sum() / views.sum())
 
 
-def _improved(level: CoarseLevel, family: _Family, amounts: Floats) -> tuple[Floats, float]:
-    """Better amounts, and their error's variance over their squared size."""
-    views, ways = family.views(amounts), np.eye(len(amounts))
-    changes = [(family.views(amounts + _PROBE * way) - views) / _PROBE for way in ways]
-    # Blur is fitted too, or any correction that sharpens would be rewarded.
-    products = evidence(level, views, [*changes, gaussian_filter(views, 1, axes=(1, 2)) - views])
-    from_nothing = np.eye(len(amounts) + 2)
-    from_nothing[0, 1:-1] = -amounts
-    products = from_nothing @ products @ from_nothing.T
-
-    best = _best_amounts(products.sum(0), family.free)
-    without_each_view = np.array([_best_amounts(products.sum(0) - own, family.free) for own in products])
-    flat = np.reshape(changes, (len(amounts), -1)).astype(float)
-    sizes = flat @ flat.T / np.square(views).sum()
-    jackknife = (len(views) - 1) * np.trace(np.cov(without_each_view.T, bias=True) @ sizes)
-    beam_physics.debug = (best.round(2), np.sqrt([best @ sizes @ best, jackknife]).round(3))
-    return best, float((_OWN_ERROR**2 + jackknife) / (best @ sizes @ best + 1e-30))
-
-
 def _best_amounts(products: Floats, free: NDArray[np.intp]) -> Floats:
-    """By reweighted least squares. The last change is free, for the evenness apart, and is not returned."""
-    blur, amounts = products[-1, -1], np.eye(products.shape[1])[0]
-    products = np.concatenate([products[:-1], [products[-1] - np.outer(blur, blur) / (blur[-1] or 1)]])
+    """By reweighted least squares. The last change is free, and is not returned."""
+    amounts = np.eye(products.shape[1])[0]
     prior = np.diag([0, *_LIKELY[free] ** -2, 0])
     for _ in range(_REWEIGHTINGS):
-        values, axes = np.linalg.eigh(prior + np.tensordot(weights_of(products @ amounts @ amounts), products, 1))
+        values, axes = np.linalg.eigh(prior + np.tensordot(weights_of(products, amounts), products, 1))
         root = (axes * np.sqrt(values.clip(min=1e-9))).T
         amounts[1:] = lsq_linear(root[:, 1:], -root[:, 0], ([*_LEAST[free], -np.inf], np.inf), "bvls").x
     return amounts[1:-1]

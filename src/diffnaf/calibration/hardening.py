@@ -8,8 +8,7 @@ from torch.nn.functional import max_pool3d
 
 from diffnaf.calibration.rough_fit import RoughFit
 from diffnaf.core.errors import InputError
-from diffnaf.core.scan import Images, Scan
-from diffnaf.inverse.data_term import DataTerm
+from diffnaf.core.scan import Scan
 from diffnaf.inverse.problem import Problem
 
 _SIZE, _ITERATIONS = 64, 30
@@ -29,10 +28,10 @@ def with_hardening_corrected(problem: Problem, strength: float | str) -> Problem
     return problem.with_scan(_corrected(problem.scan, strength).noting(note))
 
 
-def paths_through(values: Tensor, data: DataTerm) -> Images:
-    """Each ray's length in matter. A voxel is matter if it is over half as dense as the fullest one nearby."""
+def occupancy(values: Tensor) -> Tensor:
+    """From 0 to 1. A voxel is matter if it is over half as dense as the fullest one nearby, where there is any."""
     nearby = max_pool3d(values[None], 5, 1, 2)[0]
-    return data.model((2 * values / nearby.clamp(min=0.5) - 0.5).clamp(0, 1)).cpu().numpy()
+    return (2 * values / nearby.clamp(min=0.5) - 0.5).clamp(0, 1)
 
 
 def _corrected(scan: Scan, strength: float) -> Scan:
@@ -43,7 +42,7 @@ def _straightening(problem: Problem, guess: float) -> float:
     """The strength that makes the line integrals proportional to the paths through the object."""
     fit = RoughFit(problem.with_scan(_corrected(problem.scan, guess)).coarse(_SIZE))
     values = fit.fit(problem.scan.geometry[problem.sampled], _ITERATIONS)
-    paths = paths_through(values, fit.data)
+    paths = fit.data.model(occupancy(values)).cpu().numpy()
     seen = fit.data.measured.cpu().numpy().clip(min=0) * fit.level.unit
     thick = (fit.level.scan.weights > 0) & (seen > _THICK * seen.max())  # thin paths depend on the outline's blur
     measured = 2 * seen[thick] / (1 + np.sqrt(1 + 4 * guess * seen[thick]))

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from scipy.fft import dctn, idctn
 from scipy.ndimage import gaussian_filter
+from scipy.special import entr
 from torch.nn.functional import interpolate
 
 from diffnaf.core.geometry import Floats, Geometry
@@ -20,7 +21,7 @@ OPAQUE = 20.0  # a line integral that no detector could measure
 _SOFT_END = 0.5  # the line integral by which the spectrum's soft end is spent
 _SAMPLES_PER_WIDTH = 3
 _SCATTER_ROUNDS = 2
-_MOST_SCATTER = 0.85  # of what a pixel reads
+_LEAST_PRIMARY = 0.15  # of what a pixel reads
 _PIXELS_PER_BATCH = 2**22
 
 
@@ -36,9 +37,9 @@ class Physics:
     """The default is an ideal scanner.
 
     A reading m stands for p = m + a m² + b (m - (1 - exp(-2 m)) / 2), where `hardening` is (a, b). `scatter` adds
-    halos of t m to the transmission t, and `glare` moves shares of t into halos. `blur` is the scintillator's deviation
-    in mm, `white_noise` the noise power that it does not blur over the power that it does, and `air` the reading that
-    the empty beam has.
+    halos of -t ln t to the transmission t, and `glare` moves shares of t into halos. `blur` is the scintillator's
+    deviation in mm, `white_noise` the noise power that it does not blur over the power that it does, and `air` the
+    reading that the empty beam has.
     """
 
     hardening: tuple[float, float] = (0.0, 0.0)
@@ -54,14 +55,13 @@ class Physics:
             table = np.linspace(0, max(float(line_integrals.max()), 1e-6), 1024)
             line_integrals = np.interp(line_integrals, self._straightened(table), table).astype(np.float32)
         primary = np.exp(-line_integrals)
-        return primary + _halos(primary * line_integrals, self.scatter, geometry, "constant")
+        return primary + self._scattered(primary, geometry)
 
     def detected(self, photons: Images, geometry: Geometry) -> Images:
         """What the detector makes of those photons, and of their noise."""
         if self.blur:
             photons = _filtered(photons, self._transfer(geometry))
-        glare = _halos(photons, self.glare, geometry, "nearest") - _total(self.glare) * photons
-        return (photons + glare) * np.exp(-np.float32(self.air))
+        return (photons + self._glaring(photons, geometry)) * np.exp(-np.float32(self.air))
 
     def undone(self, scan: Scan) -> Scan:
         """The scan that an ideal scanner would have taken."""
@@ -75,17 +75,22 @@ class Physics:
         readings, geometry = filled(scan) - np.float32(self.air), scan.geometry
         if self.blur or self.glare or self.scatter:
             read = np.exp(-readings.clip(-OPAQUE, OPAQUE))
-            light = (read - _halos(read, self.glare, geometry, "nearest")) / (1 - _total(self.glare))
+            light = read - self._glaring(read, geometry)
             if self.blur:  # as far as makes the noise white again
                 power = (self._transfer(geometry) ** 2 + self.white_noise) / (1 + self.white_noise)
                 light = _filtered(light, power**-0.5)
-            least = (1 - _MOST_SCATTER) * read
+            least = _LEAST_PRIMARY * read
             primary = np.maximum(light, least)
             for _ in range(_SCATTER_ROUNDS * bool(self.scatter)):
-                scatter = _halos(-primary * np.log(primary), self.scatter, geometry, "constant")
-                primary = np.maximum(light - scatter, least)
+                primary = np.maximum(light - self._scattered(primary, geometry), least)
             readings -= np.log(primary / read)
         return self._straightened(readings)
+
+    def _glaring(self, light: Images, geometry: Geometry) -> Images:
+        return _halos(light, self.glare, geometry, "nearest") - sum(halo.share for halo in self.glare) * light
+
+    def _scattered(self, arriving: Images, geometry: Geometry) -> Images:
+        return _halos(entr(arriving), self.scatter, geometry, "constant")
 
     def _straightened(self, readings: np.ndarray) -> np.ndarray:
         (bulk, soft), matter = self.hardening, readings.clip(min=0)
@@ -107,10 +112,6 @@ def blur_transfer(frequencies: Floats, deviation: float) -> Floats:
 def _filtered(images: Images, response: Images) -> Images:
     """By cosine transforms, which mirror the images at their edges."""
     return idctn(dctn(images, axes=(1, 2)) * response, axes=(1, 2))
-
-
-def _total(halos: tuple[Halo, ...]) -> float:
-    return sum(halo.share for halo in halos)
 
 
 def _halos(images: Images, halos: tuple[Halo, ...], geometry: Geometry, beyond: str) -> Images:

@@ -1,0 +1,122 @@
+"""The scanners here are worked out from spectra and SciPy's filters, not by the package's own model."""
+
+import exact
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter
+
+import diffnaf
+from diffnaf import Grid, Halo, InputError, Physics, Scan, prepare_scan, reconstruct
+from diffnaf.calibration.detector_blur import detector_blur
+
+GEOMETRY = exact.full_turn(21, pixel=1.0, detector_shape=(80, 104))
+DENSE = [(2 * mu, *rest) for mu, *rest in exact.ELLIPSOIDS]
+BALL = [(0.06, (0, 0, 0), (19, 19, 19), (0, 0, 0))]
+PHOTONS = 4e4
+
+
+def radiographs(parts, hardening=False, scatter=0.0, blur=0.0, seed=0):
+    paths, energies = exact.line_integrals(GEOMETRY, parts), np.linspace(25, 95, 8)
+    spectrum, relative = 100 - energies, 0.75 + 0.25 * (50 / energies) ** 3 if hardening else np.ones(8)
+    through = np.exp(-paths[..., None] * relative) @ spectrum / spectrum.sum()
+    through += scatter * gaussian_filter(-through * np.log(through), 14, mode="constant", axes=(1, 2))
+    return gaussian_filter(np.random.default_rng(seed).poisson(PHOTONS * through).astype(float), blur, axes=(1, 2))
+
+
+def measured(parts, **flaws):
+    return prepare_scan(GEOMETRY, radiographs(parts, **flaws), flat=np.full(GEOMETRY.detector_shape, PHOTONS))
+
+
+def error_at_best_scale(volume, parts):
+    truth = exact.values(exact.GRID, parts)
+    return exact.relative_error(volume.values * np.vdot(volume.values, truth) / np.square(volume.values).sum(), truth)
+
+
+@given(*[st.floats(0, most) for most in (0.2, 0.5, 0.1, 0.06, 0.7)], st.floats(-0.02, 0.02))
+def test_undoing_gives_the_ideal_views_back(bulk, soft, scatter, glare, blur, air):
+    geometry = GEOMETRY[:2]
+    ideal = exact.line_integrals(geometry).astype(np.float32)
+    physics = Physics((bulk, soft), (Halo(scatter, 15.0),), (Halo(glare, 4.0),), blur, air=air)
+    read = -np.log(physics.detected(physics.arriving(ideal, geometry), geometry))
+    assert np.abs(physics.undone(Scan(geometry, read)).line_integrals - ideal).max() < 0.004
+
+
+def test_blur_and_glare_keep_the_light_and_scatter_adds_its_share():
+    geometry = GEOMETRY[:1]
+    ideal = exact.line_integrals(geometry, [(0.1, (0, 0, 0), (5, 5, 5), (0, 0, 0))]).astype(np.float32)
+    primary = np.exp(-ideal)
+    spread = Physics(glare=(Halo(0.1, 4.0),), blur=1.2).detected(primary, geometry)
+    assert (1 - spread).sum() == pytest.approx((1 - primary).sum(), rel=0.01)
+    added = Physics(scatter=(Halo(0.2, 6.0),)).arriving(ideal, geometry) - primary
+    assert added.sum() == pytest.approx(0.2 * (primary * ideal).sum(), rel=0.01)
+
+
+@pytest.mark.parametrize("blur", [0, 0.5, 0.8, 1.3])
+def test_the_noise_in_air_tells_the_blur(blur):
+    assert detector_blur(measured(DENSE, blur=blur)).blur == pytest.approx(blur, abs=0.05)
+
+
+def test_faint_texture_is_no_blur():
+    texture = gaussian_filter(np.random.default_rng(1).normal(size=GEOMETRY.shape), 3, axes=(1, 2))
+    scan = measured(DENSE)
+    assert not detector_blur(Scan(GEOMETRY, scan.line_integrals + 0.05 * texture)).blur
+
+
+@pytest.mark.parametrize("parts", [DENSE, BALL], ids=["parts", "ball"])
+def test_a_flawless_scan_is_left_alone(parts):
+    scan = measured(parts)
+    default, plain = (reconstruct(scan, "sart", grid=exact.GRID, corrections=each) for each in (None, ()))
+    assert np.array_equal(default.values, plain.values)
+    assert default.record["settings"]["corrections"] == ["blur", "hardening", "scatter"]
+
+
+@pytest.mark.parametrize("parts", [DENSE, BALL], ids=["parts", "ball"])
+@pytest.mark.parametrize(
+    "flaws",
+    [{"hardening": True}, {"scatter": 0.25}, {"hardening": True, "scatter": 0.2, "blur": 1.0}],
+    ids=["hardening", "scatter", "all"],
+)
+def test_the_corrections_take_away_most_of_the_harm(parts, flaws):
+    ideal, flawed = measured(parts), measured(parts, **flaws)
+    best, corrected, plain = (
+        reconstruct(scan, "tv", grid=exact.GRID, fast=True, corrections=corrections)
+        for scan, corrections in ((ideal, ()), (flawed, None), (flawed, ()))
+    )
+    least, left, harm = (error_at_best_scale(volume, parts) ** 2 for volume in (best, corrected, plain))
+    assert left - least < 0.3 * (harm - least)
+    assert corrected.values.sum() == pytest.approx(plain.values.sum(), rel=0.02)
+    assert "thick paths read" in " ".join(corrected.record["notes"])
+
+
+def test_only_the_named_corrections_are_made():
+    scan = measured(DENSE, hardening=True, scatter=0.2, blur=0.8)
+
+    def found(**options):
+        physics = reconstruct(scan, "fdk", size=16, **options).record["physics"]
+        return {name for name in ("blur", "hardening", "scatter") if np.any(physics[name])}
+
+    assert found(corrections=["hardening"]) == {"hardening"}
+    assert found(corrections=["scatter", "blur"]) == {"scatter", "blur"}
+    assert found(beam_hardening=0.1) == {"blur"}
+    with pytest.raises(InputError, match="Cannot correct 'rings'"):
+        found(corrections=["rings"])
+
+
+def test_a_saved_scan_remembers_its_corrections_and_a_scan_toml_may_change_them(tmp_path):
+    ball = diffnaf.Volume(exact.values(Grid(16, 3.0), BALL), Grid(16, 3.0))
+    for name, physics in ("ideal", None), ("flawed", "random"):
+        diffnaf.save_scan(diffnaf.simulate(ball, views=8, physics=physics), tmp_path / name)
+    assert not diffnaf.load_scan(tmp_path / "ideal").corrections
+    assert diffnaf.load_scan(tmp_path / "flawed").corrections == {"blur", "hardening", "scatter"}
+    (tmp_path / "flawed/scan.toml").write_text('vectors = "vectors.txt"\nunit = "mm"\ncorrections = "Blur"')
+    assert diffnaf.load_scan(tmp_path / "flawed").corrections == {"blur"}
+
+
+def test_the_command_simulates_flaws_and_can_leave_them(run, tmp_path):
+    np.save(tmp_path / "v.npy", exact.values(Grid(48, 1.0), DENSE))
+    assert run("simulate", tmp_path / "v.npy", "-o", tmp_path / "scan", "--flawed", "--seed", 1)[0] == 0
+    for options, corrected in ((), True), (("--corrections", "none"), False):
+        assert run("reconstruct", tmp_path / "scan", "--method", "fdk", "-o", tmp_path / "a.nii", *options)[0] == 0
+        assert any(diffnaf.load_volume(tmp_path / "a.nii").record["physics"]["hardening"]) == corrected
