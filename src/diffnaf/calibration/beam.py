@@ -1,4 +1,4 @@
-"""Beam hardening and scatter: the correction that the evidence of the views asks for."""
+"""Beam hardening, scatter and glare: the correction that the evidence of the views asks for."""
 
 from collections.abc import Collection
 from dataclasses import replace

@@ -22,7 +22,8 @@ def restored(problem: Problem) -> tuple[Problem, Physics]:
     if physics == Physics():
         return problem.with_scan(scan.needing(())), physics
     undone = physics.undone(scan)
-    undone.line_integrals[:] *= scan.line_integrals.sum(dtype=float) / undone.line_integrals.sum(dtype=float)
+    if any(physics.hardening) or physics.scatter:
+        undone.line_integrals[:] *= scan.line_integrals.sum(dtype=float) / undone.line_integrals.sum(dtype=float)
     notes = _notes(physics, sample.line_integrals, undone.line_integrals[problem.sampled], scan.geometry.pitch.min())
     return problem.with_scan(undone.needing(()).noting(*notes)), physics
 

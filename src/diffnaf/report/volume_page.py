@@ -56,7 +56,9 @@ def write_report(done: Reconstruction, path: Path) -> None:
         facts["TV weight"] = f"{record['tv_weight']:.3g} of the typical attenuation"
     if record["kept_share"] is not None:
         facts["Kept of the refiner's change"] = f"{record['kept_share']:.0%}"
-    choices = record["settings"] | {"calibrate": ", ".join(record["settings"]["calibrate"]) or "none"}
+    choices = record["settings"] | {
+        name: ", ".join(record["settings"][name]) or "none" for name in ("calibrate", "corrections")
+    }
     choices |= {name: value for name, value in choices.pop("variant").items() if name in done.method.options}
     facts |= {name: value for name, value in choices.items() if value is not None}
     facts |= {name: version(name) for name in ("diffnaf", "torch", "numba", "numpy")}
