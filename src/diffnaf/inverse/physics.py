@@ -109,7 +109,7 @@ def blur_transfer(frequencies: Floats, deviation: float) -> Floats:
     return np.cos(2 * np.pi * frequencies[..., None] * offsets) @ taps / taps.sum()
 
 
-def _filtered(images: Images, response: Images) -> Images:
+def _filtered(images: Images, response: np.ndarray) -> Images:
     """By cosine transforms, which mirror the images at their edges."""
     return idctn(dctn(images, axes=(1, 2)) * response, axes=(1, 2))
 

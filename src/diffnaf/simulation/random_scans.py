@@ -51,7 +51,7 @@ def _corrected_scan(clean: Images, geometry: Geometry, photons: float, random: n
     scan = replace(scan, weights=statistical_weights(scan, np.zeros(geometry.shape, bool)))
     scan = _misjudged(physics, random).undone(scan)
     # Hardening leaves the scale open.
-    scale = np.vdot(clean, clean) / max(np.vdot(clean, scan.line_integrals), 1e-9)
+    scale = np.vdot(clean, clean) / (np.vdot(clean, scan.line_integrals) or 1)
     return replace(scan, line_integrals=scale * scan.line_integrals)
 
 

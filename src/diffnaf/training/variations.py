@@ -43,7 +43,7 @@ def restyled(values: Values, random: np.random.Generator) -> Values:
         levels = np.cumsum([0, *random.exponential(1, 5)])
         values = np.interp(values, np.linspace(0, values.max(), len(levels)), levels).astype(np.float32)
     if random.random() < 0.1:  # cut out of its background, as by a threshold
-        values = values * (values > random.uniform(0.3, 0.7) * (values**2).sum() / max(values.sum(), 1e-9))
+        values = values * (values > random.uniform(0.3, 0.7) * (values**2).sum() / (values.sum() or 1))
     elif random.random() < 0.6:
         values = (values + random.uniform(-0.8, 1.5) * (values - gaussian_filter(values, 1.0))).clip(min=0)
     return values
