@@ -118,5 +118,6 @@ def test_the_command_simulates_flaws_and_can_leave_them(run, tmp_path):
     np.save(tmp_path / "v.npy", exact.values(Grid(48, 1.0), DENSE))
     assert run("simulate", tmp_path / "v.npy", "-o", tmp_path / "scan", "--flawed", "--seed", 1)[0] == 0
     for options, corrected in ((), True), (("--corrections", "none"), False):
-        assert run("reconstruct", tmp_path / "scan", "--method", "fdk", "-o", tmp_path / "a.nii", *options)[0] == 0
-        assert any(diffnaf.load_volume(tmp_path / "a.nii").record["physics"]["hardening"]) == corrected
+        status, told = run("reconstruct", tmp_path / "scan", "--method", "fdk", "-o", tmp_path / "a.nii", *options)
+        assert status == 0
+        assert ("Corrected beam hardening" in told) == corrected

@@ -24,6 +24,7 @@ _LIKELY = np.array([0.4, 0.4, 0.2, 0.2, 0.03, 0.01])  # the deviation of each ab
 _PROBE = 0.01
 _AIR = 0.03  # of the large line integrals
 _ROUNDS, _REWEIGHTINGS = 2, 6
+_BY_CHANCE = 4.0
 _OWN_ERROR = 0.013  # of the views' RMS: what flawless scans seem to need
 
 
@@ -39,12 +40,16 @@ def beam_physics(level: CoarseLevel, corrections: Collection[Correction]) -> Phy
     evidence, best = Evidence(level, changes), np.zeros(len(changes))
     for _ in range(_ROUNDS):
         products = evidence.near(best, family.views(best))
-        best = _best_amounts(products.sum(0), family.free)
+        best = (fitted := _best_amounts(products.sum(0), family.free))[1:-1]
         if (size := best @ sizes @ best) < _OWN_ERROR**2:
             return Physics()
-    without_each_view = np.array([_best_amounts(products.sum(0) - own, family.free) for own in products])
+    without_each_view = np.array([_best_amounts(products.sum(0) - own, family.free)[1:-1] for own in products])
     jackknife = (len(views) - 1) * np.trace(np.cov(without_each_view.T, bias=True) @ sizes)
-    doubt = (_OWN_ERROR**2 + jackknife) / size
+    # What no correction explains, such as matter outside the views, may also be what this one explains.
+    whole, change = products.sum(0), np.array([0, *best, 0])
+    significance = weights_of(whole, fitted) @ (whole @ change @ change)
+    doubt = (_OWN_ERROR**2 + jackknife) / size + _BY_CHANCE / significance
+    beam_physics.d=np.round([_OWN_ERROR**2/size,jackknife/size,significance],2)
     return family.physics(best * (1 - doubt**2)) if doubt < 1 else Physics()
 
 
@@ -74,11 +79,11 @@ class _Family:
 
 
 def _best_amounts(products: Floats, free: NDArray[np.intp]) -> Floats:
-    """By reweighted least squares. The last change is free, and is not returned."""
+    """Of all the terms, by reweighted least squares: 1 for the views, then the changes, and last a free one."""
     amounts = np.eye(products.shape[1])[0]
     prior = np.diag([0, *_LIKELY[free] ** -2, 0])
     for _ in range(_REWEIGHTINGS):
         values, axes = np.linalg.eigh(prior + np.tensordot(weights_of(products, amounts), products, 1))
         root = (axes * np.sqrt(values.clip(min=1e-9))).T
         amounts[1:] = lsq_linear(root[:, 1:], -root[:, 0], ([*_LEAST[free], -np.inf], np.inf), "bvls").x
-    return amounts[1:-1]
+    return amounts

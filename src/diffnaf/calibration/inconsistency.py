@@ -15,7 +15,8 @@ _SIZE = 32
 _BLUR = 0.3  # in squared voxels, so that the coarse grid can hold what the views show
 _TV_WEIGHT, _TV_ITERATIONS, _LONGEST_STEP = 0.002, 16, 2.5
 _ITERATIONS = 12
-_MATTER = 0.05  # of the typical attenuation
+# Matter has this share of the typical attenuation, or beside metal, would give this line integral across the grid.
+_MATTER, _PLAIN_SHADOW = 0.05, 0.25
 _CURVATURE = 0.15  # about the data term's diagonal
 _SMOOTHING_IN_PIXELS = 3.0
 
@@ -27,7 +28,8 @@ class Inconsistency:
         """`shadows` are the object's, in the pixels of the level's scan. Volumes have to be empty where it is."""
         self._scan, self._level = level.scan, CoarseLevel(level.scan, _SIZE, level.device)
         self._object = descend(self._term(shadows), _TV_WEIGHT, range(_TV_ITERATIONS), None, _LONGEST_STEP).volume
-        self._emptiness = (1 + (max_pool3d(self._object[None], 3, 1, 1)[0] / _MATTER) ** 2) ** -2
+        matter = min(_MATTER, _PLAIN_SHADOW / (self._level.unit * self._level.grid.extent.max()))
+        self._emptiness = (1 + (max_pool3d(self._object[None], 3, 1, 1)[0] / matter) ** 2) ** -2
 
     def smoothed(self, views: Images) -> Images:
         """As the inconsistent parts are."""

@@ -85,7 +85,7 @@ def run_job(
     problem = calibration.problem
     if box and (moved := box_after_calibration(box, scan.geometry, problem.scan)) != box:
         problem = Problem(problem.scan, job.grid_for(problem.scan.geometry, None, moved), settings)
-    problem, physics = restored(problem)
+    problem, physics = restored(problem, settings)
     if job.beam_hardening is not None:
         problem = with_hardening_corrected(problem, job.beam_hardening)
     unexplained, fault = unexplained_share(problem), misstated_angles(problem, scan.geometry)
