@@ -64,6 +64,22 @@ def test_faint_texture_is_no_blur():
     assert not detector_blur(Scan(GEOMETRY, scan.line_integrals + 0.05 * texture)).blur
 
 
+def test_air_that_has_lost_its_noise_tells_no_blur():
+    images = radiographs(DENSE)
+    clean = exact.line_integrals(GEOMETRY, DENSE)
+    smooth = 1e-3 * gaussian_filter(np.random.default_rng(1).normal(size=GEOMETRY.shape), 1.5, axes=(1, 2))
+    assert not detector_blur(Scan(GEOMETRY, np.where(clean > 0, np.log(PHOTONS / images), smooth))).blur
+
+
+@pytest.mark.parametrize(("photons", "insert"), [(300, 0.02), (1500, 0.2), (1500, 0.45)])
+def test_noise_and_starved_rays_are_no_hardening(photons, insert):
+    geometry = exact.turntable(np.arange(20) * 18, (56, 72), 1.4)
+    paths = exact.line_integrals(geometry, [*exact.ELLIPSOIDS, (insert, (-6, 5, 0), (6, 5, 9), (0, 0, 0))])
+    counts = np.random.default_rng(0).poisson(photons * np.exp(-paths))
+    scan = prepare_scan(geometry, counts, flat=np.full(geometry.detector_shape, photons))
+    assert not any(reconstruct(scan, "fdk", size=16).record["physics"]["hardening"])
+
+
 @pytest.mark.parametrize("parts", [DENSE, BALL], ids=["parts", "ball"])
 def test_a_flawless_scan_is_left_alone(parts):
     scan = measured(parts)

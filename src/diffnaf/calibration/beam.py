@@ -17,14 +17,13 @@ from diffnaf.inverse.physics import Halo, Physics
 
 SIZE = 64
 _HALO_WIDTHS = np.array([0.08, 0.22, 0.04])  # of the detector's side
-# The amounts: two of hardening, two of scatter, one of glare, and the level of air.
-_KINDS: tuple[Correction, ...] = ("hardening", "hardening", "scatter", "scatter", "scatter", "scatter")
-_LEAST = np.array([0, 0, 0, 0, 0, -np.inf])
-_LIKELY = np.array([0.4, 0.4, 0.2, 0.2, 0.03, 0.01])  # the deviation of each about 0
+# The amounts: two of hardening, two of scatter, and one of glare. None can be negative.
+_KINDS: tuple[Correction, ...] = ("hardening", "hardening", "scatter", "scatter", "scatter")
+_LIKELY = np.array([0.4, 0.4, 0.2, 0.2, 0.03])  # the deviation of each about 0
 _PROBE = 0.01
 _AIR = 0.03  # of the large line integrals
 _ROUNDS, _REWEIGHTINGS = 2, 6
-_BY_CHANCE = 4.0
+_BY_CHANCE = 4.0  # a significance, in squared deviations
 _OWN_ERROR = 0.013  # of the views' RMS: what flawless scans seem to need
 
 
@@ -49,7 +48,6 @@ def beam_physics(level: CoarseLevel, corrections: Collection[Correction]) -> Phy
     whole, change = products.sum(0), np.array([0, *best, 0])
     significance = weights_of(whole, fitted) @ (whole @ change @ change)
     doubt = (_OWN_ERROR**2 + jackknife) / size + _BY_CHANCE / significance
-    beam_physics.d=np.round([_OWN_ERROR**2/size,jackknife/size,significance],2)
     return family.physics(best * (1 - doubt**2)) if doubt < 1 else Physics()
 
 
@@ -63,14 +61,14 @@ class _Family:
         self._air = ~in_shadow(maximum_filter(scan.line_integrals, 3, axes=(1, 2)), _AIR) & (scan.weights > 0)
 
     def physics(self, amounts: Floats) -> Physics:
-        bulk, soft, *shares, air = (amounts @ np.eye(len(_KINDS))[self.free]).tolist()
+        bulk, soft, *shares = (amounts @ np.eye(len(_KINDS))[self.free]).tolist()
         *scatter, glare = (
             (Halo(share, width),) * bool(share) for share, width in zip(shares, self._widths, strict=True)
         )
         halos = Physics(scatter=sum(scatter, ()), glare=glare)
-        if self._air.any():  # each view was levelled by its air, with the halos that lay there
-            air += float((halos.undone(self._scan).line_integrals - self._scan.line_integrals)[self._air].mean())
-        return replace(halos, hardening=(bulk, soft), air=air)
+        # Each view was levelled by its air, with the halos that lay there.
+        rise = (halos.undone(self._scan).line_integrals - self._scan.line_integrals)[self._air]
+        return replace(halos, hardening=(bulk, soft), air=float(rise.mean()) if rise.size else 0.0)
 
     def views(self, amounts: Floats) -> Images:
         """At the scale that they had, since a change of scale explains nothing."""
@@ -85,5 +83,5 @@ def _best_amounts(products: Floats, free: NDArray[np.intp]) -> Floats:
     for _ in range(_REWEIGHTINGS):
         values, axes = np.linalg.eigh(prior + np.tensordot(weights_of(products, amounts), products, 1))
         root = (axes * np.sqrt(values.clip(min=1e-9))).T
-        amounts[1:] = lsq_linear(root[:, 1:], -root[:, 0], ([*_LEAST[free], -np.inf], np.inf), "bvls").x
+        amounts[1:] = lsq_linear(root[:, 1:], -root[:, 0], ([0] * len(free) + [-np.inf], np.inf), "bvls").x
     return amounts

@@ -18,7 +18,7 @@ _LOUD = 1.6  # times the usual patch's power: an outline, or a hit on the sensor
 _LEAST_WHITE_NOISE = 0.005  # of the loudest mode: rays through matter have more than those through air
 _BLUR, _LOG_MATTER = (0.2, 2.5), (-4, 10)  # the first in pixels
 _LOG_WHITE = (-12, -2)  # in air, most of the noise is the photons'
-_QUIETEST_AIR = 0.2
+_QUIETEST_AIR = 0.2  # of the noise power in the shadows
 _SIGNIFICANT = 25.0  # twice the gain in log likelihood
 
 
@@ -63,7 +63,9 @@ def _mode_powers(blur: float) -> np.ndarray:
 def _finest_noise_in_shadows(scan: Scan) -> float:
     """As a share of the empty beam."""
     scan = scan[every_nth(len(scan), _VIEWS_FOR_SHADOWS)]
-    light = np.where(in_shadow(scan.line_integrals) & (scan.weights > 0), np.exp(-scan.line_integrals.clip(min=0)), np.nan)
+    light = np.where(
+        in_shadow(scan.line_integrals) & (scan.weights > 0), np.exp(-scan.line_integrals.clip(min=0)), np.nan
+    )
     return deviation(roughness(light))
 
 

@@ -3,17 +3,20 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.ndimage import maximum_filter
 
 from diffnaf.calibration import beam
 from diffnaf.calibration.detector_blur import detector_blur
 from diffnaf.calibration.steps import FEWEST_VIEWS
 from diffnaf.core.arrays import in_shadow
+from diffnaf.core.scan import Scan
 from diffnaf.inverse.level import CoarseLevel
 from diffnaf.inverse.physics import Physics
 from diffnaf.inverse.problem import Problem
 from diffnaf.runtime.settings import Settings
 
-_FAINTEST_RAY = 0.15  # of the largest weight; starved rays read low for another reason
+_FAINTEST_RAY = 0.15  # of the largest weight
+_DEEP_SHADOW, _MARGIN = 0.6, 0.08  # of the large line integrals, and of the detector's side
 
 
 def restored(problem: Problem, settings: Settings) -> tuple[Problem, Physics]:
@@ -24,8 +27,7 @@ def restored(problem: Problem, settings: Settings) -> tuple[Problem, Physics]:
     sample = scan[problem.sampled]
     physics = detector_blur(sample) if "blur" in scan.corrections else Physics()
     if scan.corrections - {"blur"} and len(scan) >= FEWEST_VIEWS:
-        measured = replace(sample, weights=sample.weights * (sample.weights > _FAINTEST_RAY * sample.weights.max()))
-        found = beam.beam_physics(CoarseLevel(measured, beam.SIZE, settings.device), scan.corrections)
+        found = beam.beam_physics(CoarseLevel(_well_measured(sample), beam.SIZE, settings.device), scan.corrections)
         physics = replace(found, blur=physics.blur, white_noise=physics.white_noise)
     if physics == Physics():
         return problem.with_scan(scan.needing(())), physics
@@ -35,6 +37,13 @@ def restored(problem: Problem, settings: Settings) -> tuple[Problem, Physics]:
         undone.line_integrals[:] *= before.sum(dtype=float) / after.sum(dtype=float)
     notes = _notes(physics, before, after, scan.geometry.pitch.min())
     return problem.with_scan(undone.needing(()).noting(*notes)), physics
+
+
+def _well_measured(scan: Scan) -> Scan:
+    """Without what reads low for other reasons: starved rays, and steep shadows blurred under uneven weights."""
+    starved = (scan.weights < _FAINTEST_RAY * scan.weights.max()) & in_shadow(scan.line_integrals, _DEEP_SHADOW)
+    near = maximum_filter(starved, int(_MARGIN * max(scan.geometry.detector_shape)) | 1, axes=(1, 2))
+    return replace(scan, weights=(scan.weights > 0) & ~near)
 
 
 def _notes(physics: Physics, before: np.ndarray, after: np.ndarray, pixel: float) -> list[str]:

@@ -127,9 +127,11 @@ def check_zero(images: np.ndarray) -> None:
     """Signed integers above 0 may be counted from far below it. Then half the signal has not half the variance."""
     rows = some_rows(images)
     rough, levels = np.diff(rows, 4), uniform_filter1d(rows, 5)[..., 2:-2] / (extremes(rows, 2)[1] or 1)
-    half, full = rough[(levels > 0) & (levels < 0.5)], rough[levels > 0.9]
+    # Where the shadow is steep, its own bends would pass for noise.
+    dim = (levels > 0) & (levels < 0.5) & (np.abs(rows[..., 4:] - rows[..., :-4]) < 0.1 * extremes(rows, 2)[1])
+    half, full = rough[dim], rough[levels > 0.9]
     if half.size > 100 and deviation(full) > 10:
-        expected, found = np.median(levels[(levels > 0) & (levels < 0.5)]), (deviation(half) / deviation(full)) ** 2
+        expected, found = np.median(levels[dim]), (deviation(half) / deviation(full)) ** 2
         if 0.85 * (1 + expected) / 2 < found < 0.9:
             raise InputError(
                 f"The images are signed, and their noise shows that darkness reads far below 0. {_ADD_ZERO} If "
