@@ -9,10 +9,12 @@ from diffnaf.calibration import beam
 from diffnaf.calibration.detector_blur import detector_blur
 from diffnaf.calibration.steps import FEWEST_VIEWS
 from diffnaf.core.arrays import in_shadow
+from diffnaf.core.resolution import upright
 from diffnaf.core.scan import Scan
 from diffnaf.inverse.level import CoarseLevel
 from diffnaf.inverse.physics import Physics
 from diffnaf.inverse.problem import Problem
+from diffnaf.inverse.truncation import is_truncated
 from diffnaf.runtime.settings import Settings
 
 _FAINTEST_RAY = 0.15  # of the largest weight
@@ -26,13 +28,15 @@ def restored(problem: Problem, settings: Settings) -> tuple[Problem, Physics]:
         return problem, Physics()
     sample = scan[problem.sampled]
     physics = detector_blur(sample) if "blur" in scan.corrections else Physics()
-    if scan.corrections - {"blur"} and len(scan) >= FEWEST_VIEWS:
-        found = beam.beam_physics(CoarseLevel(_well_measured(sample), beam.SIZE, settings.device), scan.corrections)
+    if (of_the_beam := scan.corrections - {"blur"}) and is_truncated(upright(sample)):
+        scan = scan.noting("Beam hardening and scatter are left: in truncated views, matter outside passes for them.")
+    elif of_the_beam and len(scan) >= FEWEST_VIEWS:
+        found = beam.beam_physics(CoarseLevel(_well_measured(sample), beam.SIZE, settings.device), of_the_beam)
         physics = replace(found, blur=physics.blur, white_noise=physics.white_noise)
     if physics == Physics():
         return problem.with_scan(scan.needing(())), physics
     undone, shadow = physics.undone(scan), in_shadow(sample.line_integrals)
-    before, after = sample.line_integrals[shadow] - physics.air, undone.line_integrals[problem.sampled][shadow]
+    before, after = sample.line_integrals[shadow], undone.line_integrals[problem.sampled][shadow]
     if any(physics.hardening) or physics.scatter:
         undone.line_integrals[:] *= before.sum(dtype=float) / after.sum(dtype=float)
     notes = _notes(physics, before, after, scan.geometry.pitch.min())
