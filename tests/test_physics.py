@@ -80,7 +80,11 @@ def test_noise_and_starved_rays_are_no_hardening(photons, insert):
     assert not any(reconstruct(scan, "fdk", size=16).record["physics"]["hardening"])
 
 
-@pytest.mark.parametrize("parts", [DENSE, BALL], ids=["parts", "ball"])
+SPECK = [(0.33, (3, 2, 0), (3, 2.1, 4.5), (0, 0, 0.4))]
+IN_GLUE = [(0.17, (3, 2, 0), (6, 4.2, 9), (0, 0, 0.4)), (0.0033, (2, 1, 0), (15, 15, 20), (0, 0, 0))]
+
+
+@pytest.mark.parametrize("parts", [DENSE, BALL, SPECK, IN_GLUE], ids=["parts", "ball", "speck", "in glue"])
 def test_a_flawless_scan_is_left_alone(parts):
     scan = measured(parts)
     default, plain = (reconstruct(scan, "sart", grid=exact.GRID, corrections=each) for each in (None, ()))

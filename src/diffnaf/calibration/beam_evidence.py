@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.ndimage import gaussian_filter
 from torch import Tensor
+from torch.nn.functional import max_pool3d
 
 from diffnaf.calibration.hardening import occupancy
-from diffnaf.calibration.inconsistency import Inconsistency
+from diffnaf.calibration.inconsistency import Inconsistency, emptiness
 from diffnaf.core.geometry import Floats
 from diffnaf.core.resolution import blur_to_grid
 from diffnaf.core.scan import Images
@@ -52,8 +53,10 @@ class Evidence:
         matched = blur_to_grid(replace(level.scan, line_integrals=views), level.grid).line_integrals
         data = level.data.measuring(matched / level.unit)
         self._state = descend(data, _TV_WEIGHT, range(_WARM_ITERATIONS), self._state, _LONGEST_STEP)
-        beyond = -level.unit * data.residual(self._state.volume).cpu().numpy()
-        products = np.concatenate([self._consistency(beyond), self._evenness(views, self._state.volume)], 1)
+        # Without the haze that a fit leaves in air, whose lack would look like a halo of scatter.
+        clear = self._state.volume * (1 - emptiness(self._state.volume, level))
+        beyond = -level.unit * data.residual(clear).cpu().numpy()
+        products = np.concatenate([self._consistency(beyond), self._evenness(views, clear)], 1)
         from_nothing = np.eye(len(amounts) + 2)
         from_nothing[0, 1:-1] = -amounts
         return from_nothing @ products @ from_nothing.T
@@ -66,11 +69,14 @@ class Evidence:
         return np.concatenate([(terms @ terms.mT - own.sum(1))[:, None], own], 1)
 
     def _evenness(self, views: Images, fitted: Tensor) -> Floats:
-        paths = self._level.data.model(occupancy(fitted)).cpu().numpy()
+        matter = occupancy(fitted)
+        # Light matter around it, such as a holder, adds to every path and would pass for cupping.
+        around = self._level.unit * fitted * (1 - max_pool3d(matter[None], 3, 1, 1)[0])
+        paths, light = (self._level.data.model(volume).cpu().numpy() for volume in (matter, around))
         thick = gaussian_filter(self._level.scan.weights * (paths > _THICK * np.percentile(paths, 99)), 1, axes=(1, 2))
         paths, seen, *changes = (
             thick * gaussian_filter(images, _SMOOTHING_IN_PIXELS, axes=(1, 2))
-            for images in (paths, views, *self._changes, 0 * views)  # blur would pass for cupping
+            for images in (paths, views - light, *self._changes, 0 * views)  # blur would pass for cupping
         )
         paths /= np.linalg.norm(paths) or 1
         terms = seen, *(change - seen * (change.sum() / (seen.sum() or 1)) for change in changes)

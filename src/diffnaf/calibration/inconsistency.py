@@ -21,15 +21,20 @@ _CURVATURE = 0.15  # about the data term's diagonal
 _SMOOTHING_IN_PIXELS = 3.0
 
 
+def emptiness(volume: Tensor, level: CoarseLevel) -> Tensor:
+    """1 in air, and 0 in matter and next to it."""
+    matter = min(_MATTER, _PLAIN_SHADOW / (level.unit * level.grid.extent.max()))
+    return (1 + (max_pool3d(volume[None], 3, 1, 1)[0] / matter) ** 2) ** -2
+
+
 class Inconsistency:
     """Only coarse features count: few views leave the finer ones free to fit anything."""
 
     def __init__(self, level: CoarseLevel, shadows: Images) -> None:
         """`shadows` are the object's, in the pixels of the level's scan. Volumes have to be empty where it is."""
         self._scan, self._level = level.scan, CoarseLevel(level.scan, _SIZE, level.device)
-        self._object = descend(self._term(shadows), _TV_WEIGHT, range(_TV_ITERATIONS), None, _LONGEST_STEP).volume
-        matter = min(_MATTER, _PLAIN_SHADOW / (self._level.unit * self._level.grid.extent.max()))
-        self._emptiness = (1 + (max_pool3d(self._object[None], 3, 1, 1)[0] / matter) ** 2) ** -2
+        rough = descend(self._term(shadows), _TV_WEIGHT, range(_TV_ITERATIONS), None, _LONGEST_STEP).volume
+        self._emptiness = emptiness(rough, self._level)
 
     def smoothed(self, views: Images) -> Images:
         """As the inconsistent parts are."""
@@ -38,7 +43,7 @@ class Inconsistency:
     def of(self, views: Images) -> Images:
         """What conjugate gradients leave of them."""
         data, scaling = self._term(views), 1 / (_CURVATURE + self._emptiness)
-        volume, residual = torch.zeros_like(self._object), data.model.adjoint(data.weigh(data.measured))
+        volume, residual = torch.zeros_like(self._emptiness), data.model.adjoint(data.weigh(data.measured))
         direction, energy = scaling * residual, (scaling * residual**2).sum()
         for _ in range(_ITERATIONS):
             image = data.model.adjoint(data.weigh(data.model(direction))) + self._emptiness * direction
