@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter
 from scipy.optimize import lsq_linear
 
-from diffnaf.calibration.beam_evidence import Evidence, weights_of
+from diffnaf.calibration.beam_evidence import Evidence
 from diffnaf.core.arrays import in_shadow
 from diffnaf.core.geometry import Floats
 from diffnaf.core.scan import Correction, Images, Scan
@@ -39,14 +39,16 @@ def beam_physics(level: CoarseLevel, corrections: Collection[Correction]) -> Phy
     evidence, best = Evidence(level, changes), np.zeros(len(changes))
     for _ in range(_ROUNDS):
         products = evidence.near(best, family.views(best))
-        best = (fitted := _best_amounts(products.sum(0), family.free))[1:-1]
+        best = (fitted := _best_amounts(evidence, products.sum(0), family.free))[1:-1]
         if (size := best @ sizes @ best) < _OWN_ERROR**2:
             return Physics()
-    without_each_view = np.array([_best_amounts(products.sum(0) - own, family.free)[1:-1] for own in products])
+    without_each_view = np.array(
+        [_best_amounts(evidence, products.sum(0) - own, family.free)[1:-1] for own in products]
+    )
     jackknife = (len(views) - 1) * np.trace(np.cov(without_each_view.T, bias=True) @ sizes)
     # What no correction explains, such as matter outside the views, may also be what this one explains.
     whole, change = products.sum(0), np.array([0, *best, 0])
-    significance = weights_of(whole, fitted) @ (whole @ change @ change)
+    significance = evidence.weights(whole, fitted) @ (whole @ change @ change)
     doubt = (_OWN_ERROR**2 + jackknife) / size + _BY_CHANCE / significance
     return family.physics(best * (1 - doubt**2)) if doubt < 1 else Physics()
 
@@ -76,12 +78,12 @@ class _Family:
         return views * (self._scan.line_integrals.sum() / views.sum())
 
 
-def _best_amounts(products: Floats, free: NDArray[np.intp]) -> Floats:
+def _best_amounts(evidence: Evidence, products: Floats, free: NDArray[np.intp]) -> Floats:
     """Of all the terms, by reweighted least squares: 1 for the views, then the changes, and last a free one."""
     amounts = np.eye(products.shape[1])[0]
     prior = np.diag([0, *_LIKELY[free] ** -2, 0])
     for _ in range(_REWEIGHTINGS):
-        values, axes = np.linalg.eigh(prior + np.tensordot(weights_of(products, amounts), products, 1))
+        values, axes = np.linalg.eigh(prior + np.tensordot(evidence.weights(products, amounts), products, 1))
         root = (axes * np.sqrt(values.clip(min=1e-9))).T
         amounts[1:] = lsq_linear(root[:, 1:], -root[:, 0], ([0] * len(free) + [-np.inf], np.inf), "bvls").x
     return amounts

@@ -22,6 +22,7 @@ _THICK = 0.3  # of the long paths; thinner ones depend on the outline's blur
 _SMOOTHING_IN_PIXELS = 1.5
 # How many independent values each kind is worth.
 _CONSISTENCY_WORTH, _EVENNESS_WORTH = (10, 1, 1, 1, 1), 60
+_OUTLINE_ERROR = 0.2  # in voxels; in a thin object, that looks like much cupping
 _UNEVEN = 0.02  # of the line integrals: by more than this, an object is not of one material
 
 
@@ -35,6 +36,7 @@ class Evidence:
 
     def __init__(self, level: CoarseLevel, changes: Sequence[Images]) -> None:
         self._level, self._changes, self._views = level, changes, level.scan.line_integrals
+        self._thickness = 1.0  # in voxels, of the last fit
         self._state: Iterate = descend(level.data, _TV_WEIGHT, range(_COLD_ITERATIONS), None, _LONGEST_STEP)
         self._inconsistency = Inconsistency(level, level.unit * level.data.model(self._state.volume).cpu().numpy())
         shadows = self._inconsistency.smoothed(self._views).astype(float)
@@ -61,6 +63,13 @@ class Evidence:
         from_nothing[0, 1:-1] = -amounts
         return from_nothing @ products @ from_nothing.T
 
+    def weights(self, products: Floats, amounts: Floats) -> Floats:
+        """For each kind. Its noise is taken to be what these amounts leave of it, and for evenness what any would."""
+        misfits, even = products[:-1] @ amounts @ amounts, products[-1]
+        uneven = even[0, 0] - even[0, 1] ** 2 / (even[1, 1] or 1)
+        variance = uneven / _EVENNESS_WORTH + (_OUTLINE_ERROR / self._thickness) ** 2
+        return np.array([*(_CONSISTENCY_WORTH / (misfits + 1e-30)), 1 / variance / (1 + (uneven / _UNEVEN**2) ** 3)])
+
     def _consistency(self, beyond_the_fit: Images) -> Floats:
         """The fit's own views agree, and have edges that a coarser grid could not match, so they are left out."""
         terms = _stacked([self._inconsistency.of(beyond_the_fit), *self._inconsistent_parts])
@@ -78,6 +87,7 @@ class Evidence:
             thick * gaussian_filter(images, _SMOOTHING_IN_PIXELS, axes=(1, 2))
             for images in (paths, views - light, *self._changes, 0 * views)  # blur would pass for cupping
         )
+        self._thickness = max(float(np.percentile(paths, 99.9)) / self._level.grid.voxel[0], 1)
         paths /= np.linalg.norm(paths) or 1
         terms = seen, *(change - seen * (change.sum() / (seen.sum() or 1)) for change in changes)
         misfits = _stacked(term - paths * np.vdot(paths, term) for term in terms) / (np.linalg.norm(seen) or 1)
@@ -88,13 +98,6 @@ class Evidence:
         products = cupping @ cupping.mT
         products[:, 0, 0] = np.square(misfits[:, 0]).sum(1)
         return products[:, None]
-
-
-def weights_of(products: Floats, amounts: Floats) -> Floats:
-    """For each kind. Its noise is taken to be what these amounts leave of it, and for evenness what any would."""
-    misfits, even = products @ amounts @ amounts, products[-1]
-    misfits[-1] = even[0, 0] - even[0, 1] ** 2 / (even[1, 1] or 1)
-    return np.array([*_CONSISTENCY_WORTH, _EVENNESS_WORTH / (1 + (misfits[-1] / _UNEVEN**2) ** 3)]) / (misfits + 1e-30)
 
 
 def _stacked(terms: Iterable[np.ndarray]) -> Floats:

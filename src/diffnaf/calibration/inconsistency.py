@@ -16,7 +16,7 @@ _BLUR = 0.3  # in squared voxels, so that the coarse grid can hold what the view
 _TV_WEIGHT, _TV_ITERATIONS, _LONGEST_STEP = 0.002, 16, 2.5
 _ITERATIONS = 12
 # Matter has this share of the typical attenuation, or beside metal, would give this line integral across the grid.
-_MATTER, _PLAIN_SHADOW = 0.05, 0.25
+_MATTER, _PLAIN_SHADOW = 0.05, 0.1
 _CURVATURE = 0.15  # about the data term's diagonal
 _SMOOTHING_IN_PIXELS = 3.0
 
