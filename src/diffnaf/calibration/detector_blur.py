@@ -17,7 +17,8 @@ _LOWEST_MODE = 3  # below it lie the beam's drift and the object's halos
 _LOUD = 1.6  # times the usual patch's power: an outline, or a hit on the sensor
 _LEAST_WHITE_NOISE = 0.005  # of the loudest mode: rays through matter have more than those through air
 _BLUR, _LOG_MATTER = (0.2, 2.5), (-4, 10)  # the first in pixels
-_LOG_WHITE = (-12, -2)  # in air, most of the noise is the photons'
+_LOG_WHITE = (-12, 1)
+_MOST_WHITE_NOISE = 0.13  # in air most noise is the photons', so with more, something else has been smoothed
 _QUIETEST_AIR = 0.2  # of the noise power in the shadows
 _SIGNIFICANT = 25.0  # twice the gain in log likelihood
 
@@ -47,7 +48,7 @@ def detector_blur(scan: Scan) -> Physics:
 
     sharp = minimize_scalar(lambda log_matter: misfit(0, -np.inf, log_matter), bounds=_LOG_MATTER)
     best = minimize(lambda x: misfit(*x), [0.6, -5, 0], method="Nelder-Mead", bounds=[_BLUR, _LOG_WHITE, _LOG_MATTER])
-    if sharp.fun - best.fun < _SIGNIFICANT:
+    if sharp.fun - best.fun < _SIGNIFICANT or np.exp(best.x[1]) > _MOST_WHITE_NOISE:
         return Physics()
     return Physics(blur=float(best.x[0] * pitch.min()), white_noise=max(float(np.exp(best.x[1])), _LEAST_WHITE_NOISE))
 
