@@ -28,7 +28,7 @@ _VIEW_PIXELS = 320
 _COVERAGE_SIZE = 32
 _INSTABILITY = (
     "How much the volume changes when every seventh view is left out. It is no error bar: on simulated scans it ranks "
-    "the true local error with a correlation of 0.6 to 0.8, and is 2 to 5 times too small."
+    "the true local error with a correlation of 0.5 to 0.8, and is 2 to 3 times too small."
 )
 
 
