@@ -37,7 +37,7 @@ def find_uv() -> Path:
 def main(task: str) -> None:
     uv, (package, commands) = find_uv(), TASKS[task]
     run(uv, "venv --quiet --allow-existing .venv")
-    run(uv, f"pip install --python .venv --only-binary :all: --editable {package}")
+    run(uv, f"pip install --python .venv --only-binary :all: --compile-bytecode --editable {package}")
     for command in commands:
         program, _, arguments = command.partition(" ")
         run(ROOT / ".venv" / PROGRAMS / program, arguments)

@@ -10,12 +10,14 @@ from hypothesis import settings
 
 from diffnaf.cli.commands import main
 
-if "PYTEST_XDIST_WORKER" in os.environ:  # small problems gain more from processes than threads
-    for library in "OMP", "NUMBA":
-        os.environ[f"{library}_NUM_THREADS"] = "1"
-
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Small problems gain more from processes than threads. Workers load NumPy before this file, so they inherit it."""
+    if config.getoption("numprocesses", None):
+        os.environ.update({f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "NUMBA")})
 
 
 @pytest.fixture

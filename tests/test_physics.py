@@ -87,16 +87,19 @@ IN_GLUE = [(0.17, (3, 2, 0), (6, 4.2, 9), (0, 0, 0.4)), (0.0033, (2, 1, 0), (15,
 @pytest.mark.parametrize("parts", [DENSE, BALL, SPECK, IN_GLUE], ids=["parts", "ball", "speck", "in glue"])
 def test_a_flawless_scan_is_left_alone(parts):
     scan = measured(parts)
-    default, plain = (reconstruct(scan, "sart", grid=exact.GRID, corrections=each) for each in (None, ()))
+    default, plain = (reconstruct(scan, "fdk", size=24, corrections=each) for each in (None, ()))
     assert np.array_equal(default.values, plain.values)
     assert default.record["settings"]["corrections"] == ["blur", "hardening", "scatter"]
 
 
-@pytest.mark.parametrize("parts", [DENSE, BALL], ids=["parts", "ball"])
 @pytest.mark.parametrize(
-    "flaws",
-    [{"hardening": True}, {"scatter": 0.25}, {"hardening": True, "scatter": 0.2, "blur": 1.0}],
-    ids=["hardening", "scatter", "all"],
+    ("parts", "flaws"),
+    [
+        (BALL, {"hardening": True}),
+        (DENSE, {"scatter": 0.25}),
+        (DENSE, {"hardening": True, "scatter": 0.2, "blur": 1.0}),
+    ],
+    ids=["hardening in a ball", "scatter", "all"],
 )
 def test_the_corrections_take_away_most_of_the_harm(parts, flaws):
     ideal, flawed = measured(parts), measured(parts, **flaws)

@@ -52,7 +52,7 @@ class CpuKernels:
     def _faces_across(self, axes: tuple[int, ...]) -> tuple[Array, Array]:
         """The counts and measures of those in use, with offsets into all views' cells."""
         _, counts, measures = self._plan.tables
-        view, side = ((counts[..., at.CELLS_A] > 0) & np.isin(counts[..., at.AXIS], axes)).nonzero()
+        view, side = ((counts[..., at.CELLS_A] > 0) & (counts[..., at.AXIS, None] == axes).any(-1)).nonzero()
         counts = counts[view, side]
         counts[:, at.OFFSET] += view * self._plan.cells_per_view
         return counts, measures[view, side]
