@@ -14,7 +14,7 @@ from diffnaf.simulation.scanning import add_noise
 SIZES = {"source_to_axis": 120, "source_to_detector": 200, "pixel": 2}
 ARRAYS = source_arrays([0, 45, 90, 135], sources=(1, 5), source_spacing=18, detector_shape=(70, 110), **SIZES)
 BODY = np.array([(-19.2, -20.1, -14.8), (21.2, 16.1, 15.8)])  # the phantom's corners, to 0.3 mm
-QUICK = {"method": "sart", "iterations": 1, "size": 16, "calibrate": ()}
+QUICK = {"method": "sart", "iterations": 1, "size": 16, "calibrate": (), "corrections": ()}
 
 
 def ball(attenuation, centre, radii):

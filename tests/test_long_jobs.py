@@ -15,7 +15,7 @@ from diffnaf.diffusion.network import DualBranch
 from diffnaf.diffusion.weights import load_weights
 from diffnaf.simulation.phantoms import solids
 
-QUICK = ["--method", "sart", "--size", 16, "--iterations", 1]
+QUICK = ["--method", "sart", "--size", 16, "--iterations", 1, "--corrections", "none"]
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_a_batch_goes_past_a_bad_scan_and_skips_only_what_is_finished(run, write
     assert f"1 of 3 scans failed: {scans[1]}" in status
     assert counts == [2, 0]
     assert np.array_equal(
-        np.load(out / "c.1.npy"), reconstruct(load_scan(scans[2]), "sart", size=16, iterations=1).values
+        np.load(out / "c.1.npy"), reconstruct(load_scan(scans[2]), "sart", size=16, iterations=1, corrections=()).values
     )
 
     (tmp_path / "aside").rename(scans[1] / "view14.tif")

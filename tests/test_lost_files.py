@@ -13,7 +13,7 @@ import pytest
 from diffnaf import InputError, load_volume, phantom, reconstruct, reconstruct_files, save_volume, train
 from diffnaf.methods.plus.refiner import SHIPPED_WEIGHTS
 
-QUICK = ["--method", "fdk", "--size", 16]
+QUICK = ["--method", "fdk", "--size", 16, "--corrections", "none"]
 TOML = 'unit = "mm"\nsource_to_axis = 120\nsource_to_detector = 200\npixel = 2.8\nangles = { arc = 360 }\n'
 NIKON = """[XTekCT]\nSrcToObject=120\nSrcToDetector=200\nDetectorPixelsX=36\nDetectorPixelsY=28
 DetectorPixelSizeX=2.8\nDetectorPixelSizeY=2.8\nProjections=20\nAngularStep=18"""
@@ -107,7 +107,7 @@ def test_a_report_that_fails_does_not_cost_the_volume(sparse_scan, write_folder,
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("jinja2.Template.render", fill_the_disk)
-    options = {"method": "sart", "size": 24, "report": tmp_path / "page.html"}
+    options = {"method": "sart", "size": 24, "corrections": (), "report": tmp_path / "page.html"}
     with pytest.raises(InputError, match=r"v\.nii was written, but its report was not.*No space left"):
         reconstruct_files(write_folder(), tmp_path / "v.nii", **options)
     exact.assert_right(load_volume(tmp_path / "v.nii"))

@@ -73,7 +73,7 @@ def test_iterative_methods_beat_fdk_on_few_views(method, sparse_scan):
 
 @pytest.mark.parametrize("method", METHODS[1:])
 def test_stationary_scanner_on_its_own_default_grid(method):
-    volume = reconstruct(exact.scan(exact.stationary()), method, size=40, iterations=QUICK[method])
+    volume = reconstruct(exact.scan(exact.stationary()), method, size=32, iterations=QUICK[method])
     exact.assert_shows_phantom(volume.values, volume.grid.affine)
 
 

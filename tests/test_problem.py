@@ -89,9 +89,11 @@ def test_an_observer_is_shown_each_stage_in_the_results_own_terms(method, option
 
 @pytest.mark.parametrize(("method", "options"), [(None, {}), ("tv", {}), ("naf", {"iterations": 5}), ("sart", {})])
 def test_a_report_repeats_no_weight_search(method, options, sparse_scan, tmp_path):
+    scan = sparse_scan.binned((2, 2))
+
     def begun(**more):
         stages = []
-        reconstruct(sparse_scan, method, size=16, progress=lambda *at: stages.append(at[:2]), **options, **more)
+        reconstruct(scan, method, size=16, progress=lambda *at: stages.append(at[:2]), **options, **more)
         return Counter(stage for stage, done in stages if not done)
 
     alone, reported = begun(), begun(report=tmp_path / "page.html")

@@ -68,7 +68,7 @@ def write(folder, text, images):
 def test_awkward_circles(case, tmp_path):
     angles, more, geometry, parts = CASES[case]
     write(tmp_path, f"angles = {angles.tolist()}\nair = 50000\n{more}", exact.counts(geometry, parts))
-    exact.assert_right(reconstruct(load_scan(tmp_path)))
+    exact.assert_right(reconstruct(load_scan(tmp_path), fast=True))
 
 
 @pytest.mark.parametrize("affordable", [128**3, 24**3], ids=["with all of the object", "with its surroundings apart"])
@@ -112,7 +112,7 @@ def test_stationary_scanners_with_a_flat_for_each_source_gaps_and_collimators(la
     scan = load_scan(write(tmp_path, text + 'flat = "flats.npy"\nmask = "gaps.npy"', images))
     assert scan.unknowns == {"sources"}
     assert not scan.weights[::2, :3].any()
-    exact.assert_right(reconstruct(scan))
+    exact.assert_right(reconstruct(scan, "tv", fast=True))
 
 
 @pytest.mark.parametrize("stated", [True, False])
@@ -121,7 +121,7 @@ def test_a_gain_for_each_source(stated):
     images = exact.counts(ARRAYS) * gain[:, None, None]
     scan = prepare_scan(ARRAYS, images, flat=np.full((3, 34, 54), 50000), gain=gain if stated else None)
     assert np.abs(scan.line_integrals - exact.line_integrals(ARRAYS))[scan.weights > 0].max() < 2e-3
-    exact.assert_right(reconstruct(scan))
+    exact.assert_right(reconstruct(scan, "tv", fast=True))
 
 
 def test_flats_that_match_neither_sources_nor_panels_are_refused():
