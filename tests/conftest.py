@@ -1,5 +1,6 @@
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 
 import exact
@@ -12,6 +13,21 @@ from diffnaf.cli.commands import main
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-case", action="store_true", help="also run the later cases of tests marked costly")
+
+
+def pytest_collection_modifyitems(config, items):
+    seen, later = Counter(), []
+    for item in items:
+        if mark := item.get_closest_marker("costly"):
+            seen[item.function] += 1
+            later += [item] * (seen[item.function] > mark.kwargs.get("first", 1))
+    if not config.getoption("every_case"):
+        config.hook.pytest_deselected(items=later)
+        items[:] = [item for item in items if item not in later]
 
 
 def pytest_configure(config):

@@ -38,6 +38,7 @@ def error_of(volume, parts=exact.ELLIPSOIDS):
     return exact.relative_error(volume.values, exact.values(volume.grid, parts))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("angles", "more", "views"),
     [
@@ -66,6 +67,7 @@ def test_a_short_arc_is_given_no_direction_offset_or_roll_that_it_cannot_tell(de
     assert "do not tell the rotation direction" in found.notes[-2]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("true", "said", "message"),
     [
@@ -87,6 +89,7 @@ def test_exchanged_distances_are_refused(described):
         described(exact.turntable(TURN), distances=(200, 120))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("columns", "offset"), [(22, 22), (28, -29)])
 def test_a_half_fan_whose_offset_is_not_stated(columns, offset, described):
     volume = reconstruct(described(exact.turntable(TURN, (28, columns), offset=offset)), **QUICK)
@@ -95,6 +98,7 @@ def test_a_half_fan_whose_offset_is_not_stated(columns, offset, described):
     assert "% of the detector's width" in volume.record["notes"][-1]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("distance", [24, 36])
 def test_an_object_far_from_the_axis(distance, described):
     parts = moved((distance, 5, 0), 0.4)

@@ -15,6 +15,7 @@ def measured(true, told, unknowns=(), photons=2e4):
     return Scan(told, add_noise(exact.line_integrals(true), photons, np.random.default_rng(0)), unknowns=unknowns)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("angles", "offset", "roll"), [(TURN, 1, 1), (-TURN, -9, 3), (TURN / 2, 4, -2)], ids=["small", "large", "half turn"]
 )
@@ -70,6 +71,7 @@ WRONG = {
 }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("spoil", WRONG.values(), ids=WRONG)
 def test_a_geometry_that_cannot_explain_the_views_is_an_error(spoil):
     scan = exact.scan(exact.turntable(TURN, (36, 36)))

@@ -28,6 +28,7 @@ def test_the_renderer_gives_exact_line_integrals(even):
     assert exact.relative_error(found, exact.line_integrals(view, [(0.02, (3, 3, 3), (14,) * 3, (0, 0, 0))], 1)) < 0.01
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("method", "steps"), [("intomo", 500), ("nerf", 300), ("neat", 300), ("sax-nerf", 300)])
 def test_ray_sampled_fields_beat_fdk(method, steps):
     scan, truth = exact.scan(exact.full_turn(8)), exact.values(GRID)
@@ -36,6 +37,7 @@ def test_ray_sampled_fields_beat_fdk(method, steps):
     assert exact.relative_error(found, truth) < 0.89 * exact.relative_error(baseline.clip(min=0), truth)  # 1 dB
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("method", ["intomo", "diff-nerf", "neat", "sax-nerf"])
 def test_published_budgets_run_and_repeat(method, sparse_scan, monkeypatch):
     monkeypatch.setattr("diffnaf.methods.fields.ray_fit._PUBLISHED_ROUND", 1)

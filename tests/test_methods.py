@@ -62,6 +62,7 @@ def test_fdk_refuses_other_scans(geometry):
         reconstruct(exact.scan(geometry), "fdk", size=16)
 
 
+@pytest.mark.costly(first=3)
 @pytest.mark.parametrize("method", METHODS[1:])
 def test_iterative_methods_beat_fdk_on_few_views(method, sparse_scan):
     volume, baseline = (
@@ -71,6 +72,7 @@ def test_iterative_methods_beat_fdk_on_few_views(method, sparse_scan):
     assert exact.relative_error(volume.values, TRUTH) < exact.relative_error(baseline.values.clip(min=0), TRUTH) / 2
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("method", METHODS[1:])
 def test_stationary_scanner_on_its_own_default_grid(method):
     volume = reconstruct(exact.scan(exact.stationary()), method, size=32, iterations=QUICK[method])
@@ -87,6 +89,7 @@ def test_object_longer_than_the_field_of_view(method):
     assert volume.values[..., [0, -1]].max() < 0.035
 
 
+@pytest.mark.costly(first=3)
 @pytest.mark.parametrize("method", METHODS)
 def test_units_of_length_and_attenuation_only_scale_the_result(method, sparse_scan):
     def run(length, opacity):
@@ -100,6 +103,7 @@ def test_units_of_length_and_attenuation_only_scale_the_result(method, sparse_sc
     assert exact.relative_error(run(1, 100), usual) < 0.01
 
 
+@pytest.mark.costly(first=3)
 @pytest.mark.parametrize("method", METHODS)
 def test_masked_pixels_are_not_read(method, sparse_scan):
     broken = sparse_scan.line_integrals.copy()
@@ -127,6 +131,7 @@ def test_a_single_slice_from_very_few_views(method, views):
     assert 0.003 < volume.values.max() < 0.1
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("photons", [300, 1e6])
 def test_tv_chooses_a_weight_near_the_best(photons, sparse_scan, monkeypatch):
     scan = Scan(sparse_scan.geometry, add_noise(sparse_scan.line_integrals, photons, np.random.default_rng(1)))

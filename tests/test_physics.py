@@ -71,6 +71,7 @@ def test_air_that_has_lost_its_noise_tells_no_blur():
     assert not detector_blur(Scan(GEOMETRY, np.where(clean > 0, np.log(PHOTONS / images), smooth))).blur
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("photons", "insert"), [(300, 0.02), (1500, 0.2), (1500, 0.45)])
 def test_noise_and_starved_rays_are_no_hardening(photons, insert):
     geometry = exact.turntable(np.arange(20) * 18, (56, 72), 1.4)
@@ -84,6 +85,7 @@ SPECK = [(0.33, (3, 2, 0), (3, 2.1, 4.5), (0, 0, 0.4))]
 IN_GLUE = [(0.17, (3, 2, 0), (6, 4.2, 9), (0, 0, 0.4)), (0.0033, (2, 1, 0), (15, 15, 20), (0, 0, 0))]
 
 
+@pytest.mark.costly(first=2)
 @pytest.mark.parametrize("parts", [DENSE, BALL, SPECK, IN_GLUE], ids=["parts", "ball", "speck", "in glue"])
 def test_a_flawless_scan_is_left_alone(parts):
     scan = measured(parts)

@@ -50,6 +50,7 @@ CASES = {
 }
 
 
+@pytest.mark.costly(first=6)
 @pytest.mark.parametrize("case", CASES)
 def test_flaws_are_corrected_or_masked(case):
     images, references = CASES[case]
@@ -66,6 +67,7 @@ def test_a_repeated_last_view_is_left_out():
     exact.assert_right(reconstruct(scan, "tv", fast=True))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("shape", [(1, 72), (56, 72)], ids=["columns", "pixels"])
 def test_uneven_gain_is_removed_without_a_flat(shape):
     geometry = exact.turntable(np.arange(20) * 18, (56, 72), 1.4)

@@ -87,6 +87,7 @@ def test_an_observer_is_shown_each_stage_in_the_results_own_terms(method, option
     assert all(exact.relative_error(values, exact.values(slab)) < 0.5 for values in seen.values())
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("method", "options"), [(None, {}), ("tv", {}), ("naf", {"iterations": 5}), ("sart", {})])
 def test_a_report_repeats_no_weight_search(method, options, sparse_scan, tmp_path):
     scan = sparse_scan.binned((2, 2))

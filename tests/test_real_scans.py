@@ -19,6 +19,7 @@ images = '{folder}/views/*.tif'
 """
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("views", "options"),
     [
@@ -56,6 +57,7 @@ def test_nikon_balls_from_the_scanners_own_files(real_scans, run, tmp_path):
         assert np.linalg.norm(points[inside].mean(0) - ball) < 0.3
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("views", "step"), [(40, 1), (20, -1)])
 def test_lab_cylinder_is_calibrated_to_its_measured_geometry(views, step, real_scans, tmp_path):
     (tmp_path / "scan.toml").write_text(LAB.format(step=step, folder=(real_scans / "lab_cylinder").as_posix()))

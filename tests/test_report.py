@@ -35,6 +35,7 @@ def test_a_right_scan_is_good_and_the_report_changes_nothing(right):
     assert np.array_equal(right[0].values, reconstruct(noisy(exact.line_integrals(GEOMETRY))).values)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("images", "cause"),
     [
@@ -62,6 +63,7 @@ ARRAYS = source_arrays(
 )
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     "travel", [(3.5, 0, 0), (0, 0, 1.2), (0, 0, 0)], ids=["along a belt", "a little upward", "none"]
 )
@@ -85,6 +87,7 @@ def test_a_refused_scan_still_gets_its_report(tmp_path):
     assert "No object could have given these views" in verdict(tmp_path / "p.html")
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("angles", "method", "cause"),
     [(TURN / 4, "sart", "from every ray"), (TURN, "fdk", "Prefer tv"), (TURN[:12:3], "tv", "too few views")],

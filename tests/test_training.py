@@ -169,6 +169,7 @@ def test_a_dense_scans_sparse_views_agree_with_its_truth(name, dense_scans):
     assert exact.relative_error(predicted * sparse.weights, sparse.line_integrals) < 0.08
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("refiner", ["volume", "views"])
 def test_training_on_dense_scans_beats_an_untaught_network(refiner, dense_scans, tmp_path, sparse_scan, monkeypatch):
     monkeypatch.setattr(VolumeLearner, "new_network", lambda: VolumeNetwork(VolumeArchitecture((16, 16))))

@@ -64,6 +64,7 @@ def write(folder, text, images):
     return folder
 
 
+@pytest.mark.costly(first=4)
 @pytest.mark.parametrize("case", CASES)
 def test_awkward_circles(case, tmp_path):
     angles, more, geometry, parts = CASES[case]
@@ -71,6 +72,7 @@ def test_awkward_circles(case, tmp_path):
     exact.assert_right(reconstruct(load_scan(tmp_path), fast=True))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("affordable", [128**3, 24**3], ids=["with all of the object", "with its surroundings apart"])
 def test_a_region_of_interest(affordable, sparse_scan, monkeypatch):
     monkeypatch.setattr("diffnaf.inverse.surroundings._AFFORDABLE_VOXELS", affordable)
@@ -94,6 +96,7 @@ def test_the_constructors_put_things_where_the_manual_says():
     assert ARRAYS.panels().tolist() == [0] * 6 + [1] * 6 + [2] * 6
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_stationary_scanners_with_a_flat_for_each_source_gaps_and_collimators(layout, tmp_path):
     geometry, text = LAYOUTS[layout]
@@ -115,13 +118,14 @@ def test_stationary_scanners_with_a_flat_for_each_source_gaps_and_collimators(la
     exact.assert_right(reconstruct(scan, "tv", fast=True))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("stated", [True, False])
 def test_a_gain_for_each_source(stated):
     gain = np.random.default_rng(0).uniform(0.5, 1.2, 18)
     images = exact.counts(ARRAYS) * gain[:, None, None]
     scan = prepare_scan(ARRAYS, images, flat=np.full((3, 34, 54), 50000), gain=gain if stated else None)
     assert np.abs(scan.line_integrals - exact.line_integrals(ARRAYS))[scan.weights > 0].max() < 2e-3
-    exact.assert_right(reconstruct(scan, "tv", fast=True))
+    exact.assert_right(reconstruct(scan))
 
 
 def test_flats_that_match_neither_sources_nor_panels_are_refused():
@@ -129,6 +133,7 @@ def test_flats_that_match_neither_sources_nor_panels_are_refused():
         prepare_scan(ARRAYS, exact.counts(ARRAYS), flat=np.ones((5, 34, 54)))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("method", ["sart", "tv", "naf", "diff-naf", "diff-neat"])
 def test_other_methods_on_a_staggered_ring(method):
     exact.assert_right(

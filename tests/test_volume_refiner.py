@@ -137,6 +137,7 @@ def test_the_default_is_ahead_of_tv(sparse_scan):
     assert decibels_over_tv(Scan(sparse_scan.geometry, noisy), TRUTH) > 0.8
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("geometry", "photons", "parts"),
     [
@@ -180,6 +181,7 @@ def test_nothing_is_made_of_noise_alone():
     assert refined < 1.02 * plain
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("spoil", [lambda bias: bias.add_(3), lambda bias: bias.fill_(np.nan)], ids=["biased", "NaN"])
 @pytest.mark.parametrize("fast", [False, True], ids=["default", "fast"])
 def test_a_bad_refiner_is_overruled(spoil, fast, sparse_scan, tmp_path):
