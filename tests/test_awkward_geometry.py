@@ -81,7 +81,7 @@ def test_a_short_arc_is_given_no_direction_offset_or_roll_that_it_cannot_tell(de
 )
 def test_a_wrong_step_is_refused_with_the_right_one(true, said, message, described):
     with pytest.raises(GeometryError, match=f"The angles are wrong.*{message}"):
-        reconstruct(described(exact.turntable(true), said, "" if said[1] < 10 else STATED), corrections=(), **QUICK)
+        reconstruct(described(exact.turntable(true), said, "" if said[1] < 10 else STATED), **QUICK)
 
 
 def test_exchanged_distances_are_refused(described):

@@ -9,7 +9,7 @@ from diffnaf.simulation.scanning import add_noise
 
 TRUTH = exact.values(exact.GRID)
 SMALL_GRID = exact.GRID.with_size(20)
-METHODS = ["fdk", "sart", "tv", "naf", "diff-naf", "diff-naf-plus"]
+METHODS = ["fdk", "diff-naf-plus", "sart", "tv", "naf", "diff-naf"]  # costly tests always run the first few
 QUICK = {"fdk": None, "sart": None, "tv": 40, "naf": 60, "diff-naf": 30, "diff-naf-plus": 40}
 RANDOM = np.random.default_rng(0)
 UNEVEN = np.linspace(0, 2 * np.pi, 120, endpoint=False)
@@ -62,7 +62,7 @@ def test_fdk_refuses_other_scans(geometry):
         reconstruct(exact.scan(geometry), "fdk", size=16)
 
 
-@pytest.mark.costly(first=3)
+@pytest.mark.costly(first=2)
 @pytest.mark.parametrize("method", METHODS[1:])
 def test_iterative_methods_beat_fdk_on_few_views(method, sparse_scan):
     volume, baseline = (
@@ -75,7 +75,7 @@ def test_iterative_methods_beat_fdk_on_few_views(method, sparse_scan):
 @pytest.mark.costly
 @pytest.mark.parametrize("method", METHODS[1:])
 def test_stationary_scanner_on_its_own_default_grid(method):
-    volume = reconstruct(exact.scan(exact.stationary()), method, size=32, iterations=QUICK[method])
+    volume = reconstruct(exact.scan(exact.stationary()), method, size=40, iterations=QUICK[method])
     exact.assert_shows_phantom(volume.values, volume.grid.affine)
 
 
@@ -89,7 +89,7 @@ def test_object_longer_than_the_field_of_view(method):
     assert volume.values[..., [0, -1]].max() < 0.035
 
 
-@pytest.mark.costly(first=3)
+@pytest.mark.costly(first=2)
 @pytest.mark.parametrize("method", METHODS)
 def test_units_of_length_and_attenuation_only_scale_the_result(method, sparse_scan):
     def run(length, opacity):
@@ -103,7 +103,7 @@ def test_units_of_length_and_attenuation_only_scale_the_result(method, sparse_sc
     assert exact.relative_error(run(1, 100), usual) < 0.01
 
 
-@pytest.mark.costly(first=3)
+@pytest.mark.costly(first=2)
 @pytest.mark.parametrize("method", METHODS)
 def test_masked_pixels_are_not_read(method, sparse_scan):
     broken = sparse_scan.line_integrals.copy()

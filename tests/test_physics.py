@@ -94,14 +94,12 @@ def test_a_flawless_scan_is_left_alone(parts):
     assert default.record["settings"]["corrections"] == ["blur", "hardening", "scatter"]
 
 
+@pytest.mark.costly(first=2)
+@pytest.mark.parametrize("parts", [DENSE, BALL], ids=["parts", "ball"])
 @pytest.mark.parametrize(
-    ("parts", "flaws"),
-    [
-        (BALL, {"hardening": True}),
-        (DENSE, {"scatter": 0.25}),
-        (DENSE, {"hardening": True, "scatter": 0.2, "blur": 1.0}),
-    ],
-    ids=["hardening in a ball", "scatter", "all"],
+    "flaws",
+    [{"hardening": True, "scatter": 0.2, "blur": 1.0}, {"hardening": True}, {"scatter": 0.25}],
+    ids=["all", "hardening", "scatter"],
 )
 def test_the_corrections_take_away_most_of_the_harm(parts, flaws):
     ideal, flawed = measured(parts), measured(parts, **flaws)

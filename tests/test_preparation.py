@@ -50,21 +50,21 @@ CASES = {
 }
 
 
-@pytest.mark.costly(first=6)
+@pytest.mark.costly(first=3)
 @pytest.mark.parametrize("case", CASES)
 def test_flaws_are_corrected_or_masked(case):
     images, references = CASES[case]
     scan = prepare_scan(GEOMETRY, images, **references)
     assert np.abs(scan.line_integrals - TRUE)[scan.weights > 0].max() < 0.03
     assert (scan.weights > 0).mean() > 0.92
-    exact.assert_right(reconstruct(scan, "tv", fast=True))
+    exact.assert_right(reconstruct(scan))
 
 
 def test_a_repeated_last_view_is_left_out():
     closed = exact.turntable(np.linspace(0, 359.99, 21))
     scan = prepare_scan(closed, exact.counts(closed))
     assert len(scan) == 20
-    exact.assert_right(reconstruct(scan, "tv", fast=True))
+    exact.assert_right(reconstruct(scan))
 
 
 @pytest.mark.costly
@@ -126,7 +126,7 @@ def test_beam_hardening():
     scan = Scan(geometry, (np.sqrt(1 + 4 * 0.3 * paths.clip(min=0)) - 1) / (2 * 0.3))
 
     def body(strength):
-        volume = reconstruct(scan, "tv", size=32, fast=True, beam_hardening=strength)
+        volume = reconstruct(scan, size=32, beam_hardening=strength)
         return volume.values[
             np.linalg.norm(exact.points_of(volume.values, volume.grid.affine) - (5, 0, 0), axis=-1) < 6
         ]

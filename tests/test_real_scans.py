@@ -24,7 +24,7 @@ images = '{folder}/views/*.tif'
     ("views", "options"),
     [
         (120, {"method": "fdk"}),
-        (20, {"method": "diff-naf", "size": 48, "iterations": 40, "rounds": 1, "corrections": ()}),
+        (20, {"method": "diff-naf", "size": 48, "iterations": 40, "rounds": 1}),
         (20, {"size": 64}),
     ],
     ids=["fdk", "diff-naf", "default"],
@@ -58,7 +58,7 @@ def test_nikon_balls_from_the_scanners_own_files(real_scans, run, tmp_path):
 
 
 @pytest.mark.costly
-@pytest.mark.parametrize(("views", "step"), [(40, 1), (20, -1)])
+@pytest.mark.parametrize(("views", "step"), [(20, -1), (None, 1)])
 def test_lab_cylinder_is_calibrated_to_its_measured_geometry(views, step, real_scans, tmp_path):
     (tmp_path / "scan.toml").write_text(LAB.format(step=step, folder=(real_scans / "lab_cylinder").as_posix()))
     found = calibrate(load_scan(tmp_path, views)).geometry

@@ -127,6 +127,7 @@ FOLDERS = {
 }
 
 
+@pytest.mark.costly(first=2)
 @pytest.mark.parametrize("name", FOLDERS)
 def test_a_scanners_folder_gives_the_right_volume(name, tmp_path):
     text, pattern, geometry = FOLDERS[name]
@@ -136,7 +137,7 @@ def test_a_scanners_folder_gives_the_right_volume(name, tmp_path):
         tifffile.imwrite(tmp_path / pattern.format(number), image + dark)
     for other, level in [("di000000", 700), ("io000000", 50700)] if dark else [("part_bright_90kV_110uA", 9)]:
         tifffile.imwrite(tmp_path / f"{other}.tif", np.full((28, 36), level, np.uint16))
-    volume = reconstruct(load_scan(tmp_path), "sart", corrections=())
+    volume = reconstruct(load_scan(tmp_path))
     exact.assert_right(volume)
     assert ("reversed the rotation" in " ".join(volume.record["notes"])) == (name == "part.pca")
 
@@ -149,7 +150,7 @@ def test_an_rtk_folder_gives_the_right_volume_in_its_own_frame(tmp_path):
     placement = "Offset = -49 -40.6 0\nElementSpacing = 2.8 2.8 1\n"
     write_metaimage(tmp_path / "projections.mha", exact.line_integrals(geometry), placement)
     write_metaimage(tmp_path / "result.mha", np.zeros((20, 4, 4)))
-    exact.assert_right(reconstruct(load_scan(tmp_path), "sart", corrections=()))
+    exact.assert_right(reconstruct(load_scan(tmp_path)))
 
 
 @pytest.mark.parametrize(("name", "sign"), [("part.ang", -1), ("_ctdata.txt", 1)])

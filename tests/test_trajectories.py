@@ -64,12 +64,12 @@ def write(folder, text, images):
     return folder
 
 
-@pytest.mark.costly(first=4)
+@pytest.mark.costly(first=3)
 @pytest.mark.parametrize("case", CASES)
 def test_awkward_circles(case, tmp_path):
     angles, more, geometry, parts = CASES[case]
     write(tmp_path, f"angles = {angles.tolist()}\nair = 50000\n{more}", exact.counts(geometry, parts))
-    exact.assert_right(reconstruct(load_scan(tmp_path), fast=True))
+    exact.assert_right(reconstruct(load_scan(tmp_path)))
 
 
 @pytest.mark.costly
@@ -115,7 +115,7 @@ def test_stationary_scanners_with_a_flat_for_each_source_gaps_and_collimators(la
     scan = load_scan(write(tmp_path, text + 'flat = "flats.npy"\nmask = "gaps.npy"', images))
     assert scan.unknowns == {"sources"}
     assert not scan.weights[::2, :3].any()
-    exact.assert_right(reconstruct(scan, "tv", fast=True))
+    exact.assert_right(reconstruct(scan))
 
 
 @pytest.mark.costly

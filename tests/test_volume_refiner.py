@@ -191,8 +191,10 @@ def test_a_bad_refiner_is_overruled(spoil, fast, sparse_scan, tmp_path):
     assert decibels_over_tv(sparse_scan, TRUTH, weights=tmp_path / "bad.safetensors", fast=fast) > -0.2
 
 
-def test_fast_is_no_worse_than_tv_on_a_lattice():
-    fine = phantom("lattice", 128)
+@pytest.mark.costly
+@pytest.mark.parametrize("seed", [0, 1])
+def test_fast_is_no_worse_than_tv_on_a_lattice(seed):
+    fine = phantom("lattice", 128, seed)
     scan, grid, truth = simulate(fine), fine.grid.with_size(64), volume_means(fine.values, (2, 2, 2))
     plain, fast = reconstruct(scan, "tv", grid=grid), reconstruct(scan, grid=grid, fast=True)
     assert evaluate(fast, truth).psnr > evaluate(plain, truth).psnr - 0.2
