@@ -23,7 +23,7 @@ def test_the_axis_is_found(angles, offset, roll):
     true = exact.turntable(angles, (42, 60), 2, offset, roll)
     scan = calibrate(measured(true, exact.turntable(np.abs(angles), (42, 60), 2), AXIS))
     assert np.abs(scan.geometry.vectors - true.vectors)[:, :2].max() < 0.2
-    assert np.abs(scan.geometry.unit_steps - true.unit_steps).max() < np.radians(0.6)  # a sixth of a voxel, at the rim
+    assert np.abs(scan.geometry.unit_steps - true.unit_steps).max() < np.radians(0.3)
     said = [float(word) for word in scan.notes[-1].split() if word[0] in "+-"]
     assert said == pytest.approx([offset, roll], abs=0.6)
     assert not scan.unknowns
@@ -36,7 +36,7 @@ def test_the_side_of_the_level_rays_is_found():
 
 
 @pytest.mark.parametrize("photons", [300, 1e6])
-@pytest.mark.parametrize("unknowns", [AXIS, ["sources"]], ids=["axis", "sources"])
+@pytest.mark.parametrize("unknowns", [AXIS, ["sources"], ["wobble"]], ids=["axis", "sources", "wobble"])
 def test_a_right_geometry_is_left_alone(unknowns, photons):
     true = exact.turntable(TURN)
     assert np.array_equal(calibrate(measured(true, true, unknowns, photons)).geometry.vectors, true.vectors)
@@ -59,8 +59,7 @@ def test_misplaced_sources_cost_little():
         20 * np.log10(exact.relative_error(reconstruct(scan, "tv", grid=exact.GRID).values, truth))
         for scan in (measured(true, true), measured(true, told), measured(true, told, ["sources"]))
     )
-    # Errors along the beams are found only in part, and the rest shifts these sharp edges by a twentieth of a voxel.
-    assert calibrated < min(best + 1, worst - 1.5)
+    assert calibrated < min(best + 0.5, worst - 1.5)
 
 
 WRONG = {

@@ -91,7 +91,7 @@ def test_ways_to_give_the_angles(angles, folder):
 
 
 def test_what_is_stated_is_not_calibrated(folder):
-    assert load(folder, CIRCLE).unknowns == {"sense", "offset", "roll"}
+    assert load(folder, CIRCLE).unknowns == {"sense", "offset", "roll", "wobble"}
     scan = load(folder, CIRCLE + 'axis_offset = "2 mm"\nroll = 1.5\nlevel_offset = "4 mm"')
     assert scan.unknowns == {"sense"}
     expected = exact.turntable(np.arange(6) * 60, offset=2, roll=1.5, lift=4)

@@ -5,7 +5,7 @@ import torch
 from diffnaf.core.errors import GeometryError
 from diffnaf.core.resolution import blur_to_grid
 from diffnaf.inverse.data_term import DataTerm
-from diffnaf.inverse.noise import pixel_noise, white_noise
+from diffnaf.inverse.noise import noise_alone, pixel_noise
 from diffnaf.inverse.problem import Problem
 from diffnaf.projector import Projector
 
@@ -39,11 +39,10 @@ def unexplained_share(problem: Problem) -> float:
             data = DataTerm(Projector(level.scan.geometry, wider), level.scan, level.device)
         data = data.measuring(blur_to_grid(level.scan, level.grid, blur).line_integrals / level.unit)
         after_binning = deviation * (level.scan.weights.size / scan.weights.size) ** 0.5
-        noise = blur_to_grid(white_noise(level.scan), level.grid, blur).line_integrals
-        noise_alone = data.measuring(noise * (after_binning / level.unit))
+        noise = blur_to_grid(noise_alone(level.scan, after_binning / level.unit), level.grid, blur).line_integrals
         volume = _least_squares(data, iterations)
         nothing = torch.zeros_like(volume)
-        excess = max(data.value(volume) - _NOISE_ALLOWED * noise_alone.value(nothing), 0)
+        excess = max(data.value(volume) - _NOISE_ALLOWED * data.measuring(noise).value(nothing), 0)
         if (share := (excess / data.value(nothing)) ** 0.5 if excess else 0.0) < SUSPECT:
             break
     return share

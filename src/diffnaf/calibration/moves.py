@@ -12,7 +12,7 @@ from diffnaf.core.geometry import Floats, Geometry, fit_orbit
 from diffnaf.core.layouts import TurntableGeometry
 
 _FULL_TURN, _QUARTER_TURN = 0.1, 0.9  # the length of the mean of the views' directions
-_FADING = 0.9  # of an error along the beam in each round, since the views show little of it
+_FURTHEST_ALONG = 3  # in deviations of the errors across the beam, since the views show little of it
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,55 @@ def source_move(geometry: Geometry) -> Move:
     hidden = np.concatenate([own, np.broadcast_to(np.eye(3)[:, :1], (len(own), 3, 1))], 2)
 
     def restrain(amounts: Floats) -> Floats:
-        usual = amounts[:, 1:].std()
-        amounts = np.column_stack([(_FADING * amounts[:, 0]).clip(-usual, usual), amounts[:, 1:]])
+        furthest = _FURTHEST_ALONG * amounts[:, 1:].std()
+        amounts = np.column_stack([amounts[:, 0].clip(-furthest, furthest), amounts[:, 1:]])
         return _without(hidden, amounts)
 
     return Move(apply, 3, groups, describe, restrain)
+
+
+def panel_move(geometry: Geometry) -> Move:
+    """Each fixed panel on its own: down, across and along its normal, and turned about those three."""
+    (mm, degrees), groups = _panel_units(geometry), geometry.panels()
+    turn = np.radians(degrees)
+    # Out of its plane, a panel changes the shadow only as far as the rays slant.
+    lever = float(np.median(geometry.detector_distance)) * turn / mm
+    units = np.array([[mm, mm, mm * lever], [turn * lever, turn * lever, turn]])
+
+    def apply(views: Geometry, amounts: Floats) -> Geometry:
+        shifts, turns = (units * amounts.reshape(-1, 2, 3) @ _panel_frames(views)).swapaxes(0, 1)
+        steps = views.vectors[:, 2:] @ Rotation.from_rotvec(turns).as_matrix().mT
+        tilted = type(views)(np.concatenate([views.vectors[:, :2], steps], 1), views.detector_shape)
+        return tilted.with_panels_moved(shifts)
+
+    def describe(amounts: Floats) -> str:
+        shift, angle = np.linalg.norm(units * amounts.reshape(-1, 2, 3), axis=2).max(0)
+        return f"Calibration moved the panels by up to {shift:.2g} mm and {np.degrees(angle):.2g} degrees."
+
+    # The patterns that only shift the object, tip it or scale it.
+    frames = _panel_frames(geometry)[np.unique(groups, return_index=True)[1]]
+    hidden = np.zeros((len(frames), 6, 7))
+    hidden[:, :2, :3], hidden[:, 5, 3:6], hidden[:, 2, 6] = frames[:, :2], frames[:, 2], 1
+    return Move(apply, 6, groups, describe, lambda amounts: _without(hidden, amounts))
+
+
+def wobble_move(geometry: Geometry) -> Move:
+    """Each view's shadow on its own, down and across, as when a turntable runs out."""
+    whole = view_move(geometry)
+
+    def with_no_roll(amounts: Floats) -> Floats:
+        return np.pad(amounts, ((0, 0), (0, 1)))
+
+    def describe(amounts: Floats) -> str:
+        return f"Calibration took out a wobble of {np.sqrt(np.square(amounts).sum(1).mean()):.2g} mm at the object."
+
+    return Move(
+        lambda views, amounts: whole.apply(views, with_no_roll(amounts)),
+        2,
+        whole.groups,
+        describe,
+        lambda amounts: whole.restrain(with_no_roll(amounts))[:, :2],
+    )
 
 
 def view_move(geometry: Geometry) -> Move:
@@ -89,10 +133,15 @@ def view_move(geometry: Geometry) -> Move:
         )
 
     # The patterns that only shift the object, or tip it.
-    normals = np.cross(geometry.column_step, geometry.row_step) / geometry.pixel_area[:, None]
-    hidden = np.zeros((len(geometry), 3, 6))
-    hidden[:, :2, :3], hidden[:, 2, 3:] = geometry.unit_steps, normals
+    frames, hidden = _panel_frames(geometry), np.zeros((len(geometry), 3, 6))
+    hidden[:, :2, :3], hidden[:, 2, 3:] = frames[:, :2], frames[:, 2]
     return Move(apply, 3, np.arange(len(geometry)), restrain=lambda amounts: _without(hidden, amounts))
+
+
+def _panel_frames(geometry: Geometry) -> Floats:
+    """[view, 3, 3]: unit vectors down, across, and along the normal."""
+    normals = np.cross(geometry.column_step, geometry.row_step) / geometry.pixel_area[:, None]
+    return np.concatenate([geometry.unit_steps, normals[:, None]], 1)
 
 
 def _panel_units(geometry: Geometry) -> Floats:

@@ -9,6 +9,7 @@ from diffnaf.core.geometry import Geometry
 
 _FURTHEST_SOURCE = 0.01  # of its distance from the object
 _FURTHEST_AXIS = 0.15  # of the detector's width
+_MOST_WOBBLE = 0.008  # of the field of view
 _MOST_ROLL_DEGREES = 4.0
 _STEADY_SHARE = 0.6  # of the shifts' variance; from six sources up, chance rarely gives half
 
@@ -22,6 +23,14 @@ def doubts_on_the_axis(stated: Geometry, found: Geometry) -> Iterator[str]:
     roll = np.degrees(np.arccos(min(stated.unit_steps[0, 0] @ found.unit_steps[0, 0], 1)))
     if roll > _MOST_ROLL_DEGREES:
         yield f"Calibration rolled the detector by {roll:.2g} degrees. {cause}"
+
+
+def doubts_on_wobble(stated: Geometry, found: Geometry) -> Iterator[str]:
+    field = field_of_view(stated)
+    centre = np.array([field.centre])
+    shifts = (_pixels(found, centre) - _pixels(stated, centre))[..., 0] * stated.pitch_at(field.centre)
+    if (furthest := np.linalg.norm(shifts, axis=1).max()) > _MOST_WOBBLE * field.extent.max():
+        yield f"Calibration shifted a view by {furthest:.2g} mm. A turntable seldom wobbles so far: the object moved."
 
 
 def doubts_on_sources(stated: Geometry, found: Geometry) -> Iterator[str]:

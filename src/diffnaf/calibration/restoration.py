@@ -7,7 +7,7 @@ from scipy.ndimage import maximum_filter
 
 from diffnaf.calibration import beam
 from diffnaf.calibration.detector_blur import detector_blur
-from diffnaf.calibration.steps import FEWEST_VIEWS
+from diffnaf.calibration.rough_fit import FEWEST_VIEWS
 from diffnaf.core.arrays import in_shadow
 from diffnaf.core.resolution import upright
 from diffnaf.core.scan import Scan

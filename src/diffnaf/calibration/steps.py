@@ -1,133 +1,54 @@
-"""Calibrate what a scan leaves open, from coarse grids to fine."""
+"""Calibrate what a scan leaves open: the axis, then the scanner's physics, and last each view's own place."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
-import numpy as np
-
-from diffnaf.calibration.moves import (
-    Move,
-    axis_move,
-    is_short_arc,
-    mirrored_height,
-    reversed_in_place,
-    reversed_rotation,
-    source_move,
-)
-from diffnaf.calibration.plausibility import doubts_on_sources, doubts_on_the_axis
-from diffnaf.calibration.rough_fit import RoughFit
-from diffnaf.calibration.search import search
-from diffnaf.calibration.symmetry import starting_amounts
-from diffnaf.core.geometry import Floats, Geometry
-from diffnaf.core.scan import Unknown
+from diffnaf.calibration.alignment import PARTS, Alignment, aligned, roughly_aligned
+from diffnaf.calibration.axis import calibrated_axis
+from diffnaf.calibration.restoration import restored
+from diffnaf.calibration.rough_fit import FEWEST_VIEWS
+from diffnaf.core.geometry import Geometry
+from diffnaf.inverse.physics import Physics
 from diffnaf.inverse.problem import Problem
-from diffnaf.runtime.progress import steps
 from diffnaf.runtime.settings import Settings
-
-FEWEST_VIEWS = 6
-_AXIS_ROUNDS = {20: 14, 40: 24, 80: 6}  # for each size of grid
-_SOURCE_ROUNDS = {40: 8, 80: 12}
-_CLEARLY_BETTER = 0.97
-_CLEARLY_BETTER_ON_A_SHORT_ARC = 0.8  # there the other choice moves the object in depth, which alone may cost a fifth
-_Change = Callable[[Geometry], Geometry]
-# The other choice, a geometry that fits as well as that on the present grid, and the choice's name.
-_CHOICES: dict[Unknown, tuple[_Change, _Change, str]] = {
-    "sense": (reversed_rotation, reversed_in_place, "rotation direction"),
-    "height": (mirrored_height, mirrored_height, "side of the middle on which the central plane lands"),
-}
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """`problem` has no unknowns left, and a note on each. `doubts` are moves that no scanner's hardware would need."""
+    """`problem` has no unknowns or corrections left, and a note on each. `notes` are those on its geometry.
+
+    `doubts` are moves that no scanner's hardware would need, and `moved_views` tells whether views moved one by one.
+    """
 
     problem: Problem
-    moved_sources: bool = False
+    physics: Physics = field(default_factory=Physics)
+    notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
+    moved_views: bool = False
 
 
 def calibrated(problem: Problem, settings: Settings) -> Calibration:
-    """The geometry changes only where the views clearly ask."""
-    unknowns, scan = problem.scan.unknowns, problem.scan.placed(problem.scan.geometry)
-    if not unknowns or not scan.line_integrals.any():
-        return Calibration(problem.with_scan(scan))
-    if len(scan) < FEWEST_VIEWS:
-        return Calibration(problem.with_scan(scan.noting(f"Not calibrated: that needs {FEWEST_VIEWS} views.")))
-    axis = Calibration(problem := problem.with_scan(scan))
-    if unknowns - {"sources"}:
-        axis = _calibrate_axis(problem, unknowns, settings)
-    if "sources" not in unknowns:
-        return axis
-    sources = _calibrate_sources(axis.problem, settings)
-    return replace(sources, doubts=axis.doubts + sources.doubts)
+    """The geometry and the views change only where the views clearly ask."""
 
+    def placed(geometry: Geometry, *notes: str) -> Problem:
+        return problem.with_scan(problem.scan.placed(geometry).noting(*notes))
 
-def _calibrate_axis(problem: Problem, unknowns: frozenset[Unknown], settings: Settings) -> Calibration:
-    scan, views = problem.scan, problem.sampled
-    whole, notes = scan.geometry, dict[Unknown, str]()
-    move = axis_move(whole, "offset" in unknowns, "roll" in unknowns)
-    amounts = starting_amounts(scan[views], move) if "offset" in unknowns else np.zeros((1, 2))
-    sampled, undecided = replace(move, groups=move.groups[views]), [name for name in _CHOICES if name in unknowns]
-
-    def moved(geometry: Geometry) -> Geometry:
-        return move.apply(geometry, amounts[move.groups])
-
-    def fit_of(size: int) -> RoughFit:
-        return RoughFit(problem.with_scan(scan.placed(moved(whole))).coarse(size))
-
-    for size, rounds in _AXIS_ROUNDS.items():
-        fit = fit_of(size)
-        if unknowns & {"offset", "roll"}:
-            amounts = search(fit, whole[views], sampled, amounts, steps(settings.progress, "Calibrating", rounds))
-        if size == min(_AXIS_ROUNDS):
-            continue
-        for name in tuple(undecided):
-            change, trial, what = _CHOICES[name]
-            ratio = fit.cost_ratio(trial(moved(whole))[views], moved(whole)[views])
-            notes[name] = f"The views do not tell the {what}, so it stays as assumed."
-            clearly = _CLEARLY_BETTER_ON_A_SHORT_ARC if is_short_arc(whole) else _CLEARLY_BETTER
-            if not clearly < ratio < 1 / clearly:
-                undecided.remove(name)
-                if ratio < 1:
-                    whole = change(whole)
-                    fit = fit_of(size) if undecided or size == max(_AXIS_ROUNDS) else fit
-                notes[name] = f"Calibration {'reversed' if ratio < 1 else 'confirmed'} the {what}."
-    if "sense" in undecided:
-        notes["sense"] += " If that is wrong, the volume is a mirror image."
-    amounts = _without_idle(fit, whole[views], sampled, amounts)
-    found, doubts = moved(whole), tuple[str, ...]()
-    if amounts.any() and fit.cost_ratio(found[views], whole[views]) < _CLEARLY_BETTER:
-        doubts = tuple(doubts_on_the_axis(whole, found))
-        whole, notes["offset"] = found, move.describe(amounts)
-    elif unknowns & {"offset", "roll"}:
-        notes["offset"] = "Calibration found no clearly better offset or roll of the axis, and left them."
-    return Calibration(problem.with_scan(scan.placed(whole).noting(*notes.values(), *doubts)), doubts=doubts)
-
-
-def _without_idle(fit: RoughFit, nominal: Geometry, move: Move, amounts: Floats) -> Floats:
-    """With 0 for each parameter that changes the views too little to be told from what the fit leaves of them."""
-    if not amounts.all():  # then the other is judged with the move as a whole
-        return amounts
-    volume = fit.fit(move.apply(nominal, amounts[move.groups]), 1)
-    leeway = (1 - _CLEARLY_BETTER) * fit.data.value(volume)
-    views = fit.data.model(volume).cpu().numpy()
-    others = (move.apply(nominal, (amounts * kept)[move.groups]) for kept in 1 - np.eye(move.parameters))
-    effects = [fit.data.through(fit.level.projector(other)).measuring(views).value(volume) for other in others]
-    return amounts * np.greater(effects, leeway)
-
-
-def _calibrate_sources(problem: Problem, settings: Settings) -> Calibration:
     scan = problem.scan
-    nominal, move = scan.geometry, source_move(scan.geometry)
-    amounts = np.zeros((move.groups.max() + 1, move.parameters))
-    for size, rounds in _SOURCE_ROUNDS.items():
-        fit = RoughFit(problem.coarse(size, all_views=True))
-        amounts = search(fit, nominal, move, amounts, steps(settings.progress, "Calibrating the sources", rounds))
-        moved = move.apply(nominal, amounts[move.groups])
-        if fit.level.is_finest:
-            break
-    if fit.cost_ratio(moved, nominal) > _CLEARLY_BETTER:
-        note = "Calibration found no clearly better places for the sources, and left them."
-        return Calibration(problem.with_scan(scan.noting(note)))
-    doubts = tuple(doubts_on_sources(nominal, moved))
-    return Calibration(problem.with_scan(scan.placed(moved).noting(move.describe(amounts), *doubts)), True, doubts)
+    unknowns, axis = scan.unknowns if scan.line_integrals.any() else frozenset(), Alignment(scan.geometry)
+    if unknowns and len(scan) < FEWEST_VIEWS:
+        unknowns, axis = frozenset(), Alignment(scan.geometry, (f"Not calibrated: that needs {FEWEST_VIEWS} views.",))
+    if unknowns - PARTS:
+        axis = calibrated_axis(problem, unknowns, settings)
+    problem = placed(axis.geometry, *axis.notes, *axis.doubts)
+    if "sources" in unknowns and scan.corrections - {"blur"}:
+        problem = placed(roughly_aligned(problem, settings))
+    problem, physics = restored(problem, settings)
+    parts = (
+        aligned(problem, axis.geometry, unknowns & PARTS, settings) if unknowns & PARTS else Alignment(axis.geometry)
+    )
+    return Calibration(
+        placed(parts.geometry, *parts.notes, *parts.doubts),
+        physics,
+        axis.notes + axis.doubts + parts.notes + parts.doubts,
+        axis.doubts + parts.doubts,
+        parts.geometry is not axis.geometry,
+    )

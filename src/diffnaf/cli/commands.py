@@ -74,7 +74,7 @@ def reconstruct(
     values: Values = None,
     calibrate: Annotated[
         str | None,
-        Option(help="none, or some of sense,offset,roll,height,sources. Default: what the scan's files leave open."),
+        Option(help="none, or some of sense,offset,roll,height,sources,wobble. Default: what the files leave open."),
     ] = None,
     corrections: Annotated[
         str | None,

@@ -15,8 +15,8 @@ from diffnaf.core.grid import Grid
 
 Images = NDArray[np.float32]
 # What may be wrong with a geometry: the rotation direction, the axis's offset and roll, whether the central plane lands
-# above or below the detector's middle, and each source's position.
-Unknown = Literal["sense", "offset", "roll", "height", "sources"]
+# above or below the detector's middle, each source's position with any fixed panel's pose, and each view's wobble.
+Unknown = Literal["sense", "offset", "roll", "height", "sources", "wobble"]
 # What a real scanner does to the line integrals, and is found from them.
 Correction = Literal["blur", "hardening", "scatter"]
 CORRECTIONS: frozenset[Correction] = frozenset(get_args(Correction))

@@ -1,6 +1,7 @@
 """A scan's views as a fit on one grid meets them."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -10,9 +11,9 @@ from diffnaf.core.field_of_view import field_of_view
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import binning_for, blur_to_grid, lies_on_its_side, match_to_grid, upright
-from diffnaf.core.scan import Scan
+from diffnaf.core.scan import Images, Scan
 from diffnaf.inverse.data_term import DataTerm
-from diffnaf.inverse.noise import noise_in_gradient
+from diffnaf.inverse.noise import noise_alone
 from diffnaf.inverse.truncation import object_box
 from diffnaf.projector import Projector
 
@@ -32,8 +33,10 @@ class Level:
     `data` and `noise` are in units of `unit`, the object's typical attenuation, which is 0 for an empty scan.
     """
 
-    def __init__(self, scan: Scan, grid: Grid, device: torch.device) -> None:
+    def __init__(self, scan: Scan, grid: Grid, device: torch.device, noisy: Callable[[], Scan] | None = None) -> None:
+        """`noisy` gives the same rays with their noise alone, where that is not white."""
         self.scan, self.grid, self.device = scan, grid, device
+        self._noisy = noisy or partial(noise_alone, scan)
         self.kept, self.withheld = split_views(len(scan))
 
     @property
@@ -47,7 +50,12 @@ class Level:
     @cached_property
     def noise(self) -> float:
         """The deviation of the data term's gradient."""
-        return noise_in_gradient(self.scan, self.data) / (self.unit or 1)
+        noise = self.data.measuring(self.matched_noise())
+        return float(noise.model.adjoint(noise.weigh(noise.measured)).std()) / (self.unit or 1)
+
+    def matched_noise(self) -> Images:
+        """A sample of the noise in the views that the data term holds, in line integrals."""
+        return match_to_grid(self._noisy(), self.grid).line_integrals
 
     def can_withhold(self) -> bool:
         usable = self.scan.weights.max((1, 2)) > 0

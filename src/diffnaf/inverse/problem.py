@@ -13,6 +13,7 @@ from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import bin_to_grid, thickened, upright
 from diffnaf.core.scan import Scan, evenly_spread
 from diffnaf.inverse.level import CoarseLevel, Level
+from diffnaf.inverse.noise import noise_alone
 from diffnaf.inverse.surroundings import without_surroundings, working_grid
 from diffnaf.runtime.settings import Settings
 
@@ -31,7 +32,7 @@ class Problem:
     @cached_property
     def views(self) -> Scan:
         """With rows along the source's travel, and binned where pixels are much finer than the voxels."""
-        return thickened(bin_to_grid(upright(self.scan), self.wanted), self.wanted)
+        return thickened(self._binned(), self.wanted)
 
     @property
     def working_grid(self) -> Grid:
@@ -47,7 +48,7 @@ class Problem:
         if not holds_all:
             log.info("What lies further out is fitted coarsely, and taken out of the views.")
             views = without_surroundings(views, grid, self._settings)
-        return Level(views, grid, self._settings.device)
+        return Level(views, grid, self._settings.device, self._noisy)
 
     @property
     def sampled(self) -> NDArray[np.intp]:
@@ -75,7 +76,7 @@ class Problem:
         """On the same working grid, and with the same surroundings."""
         fine = self.fine
         fewer = type(self)(self.scan[fine.kept], self.wanted, self._settings)
-        fewer.fine, fewer._reach = Level(fine.scan[fine.kept], fine.grid, fine.device), self._reach
+        fewer.fine, fewer._reach = Level(fine.scan[fine.kept], fine.grid, fine.device, fewer._noisy), self._reach
         return fewer
 
     def crop(self, values: Tensor) -> Tensor:
@@ -85,6 +86,13 @@ class Problem:
 
     def cropped_array(self, values: Tensor) -> np.ndarray:
         return self.crop(values).contiguous().cpu().numpy()
+
+    def _binned(self) -> Scan:
+        return bin_to_grid(upright(self.scan), self.wanted)
+
+    def _noisy(self) -> Scan:
+        """Rows that are repeated repeat their noise."""
+        return thickened(noise_alone(self._binned()), self.wanted)
 
     @cached_property
     def _reach(self) -> tuple[Grid, bool]:

@@ -62,6 +62,11 @@ class ScannerImages:
         return rows, columns
 
 
+def with_wobble(unknowns: Collection[Unknown]) -> frozenset[Unknown]:
+    """Where the axis has not been measured, nor has its run-out."""
+    return frozenset([*unknowns, "wobble"] if "offset" in unknowns else unknowns)
+
+
 def turntable_scan(
     name: str,
     entries: Entries,
@@ -82,7 +87,7 @@ def turntable_scan(
         )
 
     facts = table.facts(files.shape) | {"air": files.detector.get("air"), "entries": entries.used}
-    return Description(name, entries.path, find, place, facts, frozenset(unknowns), tuple(assumed))
+    return Description(name, entries.path, find, place, facts, with_wobble(unknowns), tuple(assumed))
 
 
 def refuse_unless(supported: bool, what: str) -> None:

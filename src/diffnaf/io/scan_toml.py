@@ -1,5 +1,6 @@
 """scan.toml: a short description, written by hand, of any scanner."""
 
+from collections.abc import Collection
 from math import isclose, prod
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from diffnaf.core.geometry import Floats, Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.core.layouts import Turntable, angle_facts, check_distances, source_arrays, source_ring
 from diffnaf.core.scan import Unknown
-from diffnaf.io.description import Description, refuse_unless_flat_cone
+from diffnaf.io.description import Description, refuse_unless_flat_cone, with_wobble
 from diffnaf.io.image_formats import IMAGE_FILES, Raw
 from diffnaf.io.numbering import Expected
 from diffnaf.io.references import with_references
@@ -75,7 +76,7 @@ def _left_open(keys: ScanKeys, layout: str) -> tuple[frozenset[Unknown], tuple[s
     unstated = {unknown: key for unknown, key in unstated.items() if key not in keys.stated() and layout == "circle"}
     assumed = (f"Not stated, and taken as anticlockwise or 0 to start with: {', '.join(unstated.values())}.",)
     stationary = layout in ("ring", "arrays") or (layout == "vectors" and _vectors(keys, (1, 1)).has_fixed_panels())
-    usual: list[Unknown] = ["sources"] if stationary else list(unstated)
+    usual: Collection[Unknown] = ["sources"] if stationary else with_wobble(unstated)
     return frozenset(usual if keys.calibrate is None else keys.calibrate), assumed if unstated else ()
 
 

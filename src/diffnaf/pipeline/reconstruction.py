@@ -7,10 +7,10 @@ from pathlib import Path
 
 import torch
 
+from diffnaf.calibration.alignment import PARTS
 from diffnaf.calibration.angles import misstated_angles
 from diffnaf.calibration.hardening import with_hardening_corrected
 from diffnaf.calibration.mismatch import judge_mismatch, unexplained_share
-from diffnaf.calibration.restoration import restored
 from diffnaf.calibration.steps import Calibration, calibrated
 from diffnaf.core.default_box import box_after_calibration, default_box
 from diffnaf.core.errors import GeometryError
@@ -56,11 +56,14 @@ def calibrate(
 ) -> Scan:
     """The scan with its geometry corrected, as `reconstruct` does first. Its notes say what changed.
 
-    `unknowns` take the place of the scan's own: "sense", "offset", "roll", "height" or "sources".
+    `unknowns` take the place of the scan's own: "sense", "offset", "roll", "height", "sources" or "wobble".
     """
     scan = scan if unknowns is None else replace(scan, unknowns=frozenset(unknowns))
     settings = Settings(choose_device(device), progress=progress)
-    return calibrated(Problem(scan, field_of_view(scan.geometry), settings), settings).problem.scan
+    # The corrections help the alignment, and no more of them is kept.
+    problem = Problem(scan if scan.unknowns & PARTS else scan.needing(()), field_of_view(scan.geometry), settings)
+    calibration = calibrated(problem, settings)
+    return scan.placed(calibration.problem.scan.geometry).noting(*calibration.notes)
 
 
 @explaining_memory_errors()
@@ -85,7 +88,6 @@ def run_job(
     problem = calibration.problem
     if box and (moved := box_after_calibration(box, scan.geometry, problem.scan)) != box:
         problem = Problem(problem.scan, job.grid_for(problem.scan.geometry, None, moved), settings)
-    problem, physics = restored(problem, settings)
     if job.beam_hardening is not None:
         problem = with_hardening_corrected(problem, job.beam_hardening)
     unexplained, fault = unexplained_share(problem), misstated_angles(problem, scan.geometry)
@@ -100,7 +102,9 @@ def run_job(
         result = _solve(noted, job, settings)
         times["Reconstruction"] = settings.budget.elapsed() - sum(times.values())
         volume = Volume(
-            noted.cropped_array(result.values), noted.wanted, make_record(scan, noted, physics, result, job, settings)
+            noted.cropped_array(result.values),
+            noted.wanted,
+            make_record(scan, noted, calibration.physics, result, job, settings),
         )
         return Reconstruction(volume, noted, METHODS[job.name], settings, result, calibration, unexplained, times)
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 
+from diffnaf.calibration.alignment import PARTS
 from diffnaf.core.default_box import box_after_calibration, box_around, may_outgrow_its_box
 from diffnaf.core.grid import Grid
 from diffnaf.core.scan import Scan
@@ -40,6 +41,7 @@ def shared_boxes(
 
 def _box_needed(source: Source, job: Job, views: int | None, read: Callable[[Source, Grid], Scan]) -> Grid:
     box = stated_box(source, views)
-    if not source.description.unknowns - {"sources"} or not may_outgrow_its_box(scan := read(source, box)):
+    if not source.description.unknowns - PARTS or not may_outgrow_its_box(scan := read(source, box)):
         return box
-    return box_after_calibration(box, scan.geometry, calibrate(scan, device=job.device, progress=job.progress))
+    found = calibrate(scan, scan.unknowns - PARTS, device=job.device, progress=job.progress)
+    return box_after_calibration(box, scan.geometry, found)

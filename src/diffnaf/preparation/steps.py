@@ -34,7 +34,7 @@ def prepare_scan(
     """A scan from a detector's images [view, row, column], prepared as those from files are.
 
     `flat`, `dark` and `mask` are each one image, or one for each view or fixed panel. `gain` is each view's relative
-    brightness. `unknowns` names what `reconstruct` should calibrate: "sense", "offset", "roll", "height" or "sources".
+    brightness. `unknowns` names what `reconstruct` should calibrate, as `calibrate` does.
     """
     stack = as_array(images)
     if stack.shape != geometry.shape:

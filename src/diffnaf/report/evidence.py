@@ -12,7 +12,7 @@ from diffnaf.calibration.agreement import Agreement, measure_agreement
 from diffnaf.core.evaluation import rms
 from diffnaf.core.resolution import match_to_grid
 from diffnaf.core.scan import Images
-from diffnaf.inverse.noise import matched_noise, pixel_noise, trusted
+from diffnaf.inverse.noise import trusted
 from diffnaf.inverse.problem import Problem
 from diffnaf.inverse.tv_fit import TvFit
 from diffnaf.pipeline.reconstruction import Reconstruction
@@ -64,7 +64,7 @@ def gather(done: Reconstruction) -> Evidence:
     withheld = match_to_grid(scan[numbers], level.grid)
     measured, usable, projector = withheld.line_integrals, trusted(withheld), level.data.model[numbers]
     predicted, by_tv = (projector(each).cpu().numpy() for each in (fewer, fit.attenuation(all_views=False)))
-    errors = (predicted - measured, by_tv - measured, pixel_noise(scan) * matched_noise(scan[numbers], level.grid))
+    errors = (predicted - measured, by_tv - measured, level.matched_noise()[numbers])
     some = np.ix_(np.arange(len(numbers)), usable.any((0, 2)), usable.any((0, 1)))
     return replace(
         evidence,

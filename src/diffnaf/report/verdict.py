@@ -43,14 +43,14 @@ def judge(evidence: Evidence, done: Reconstruction) -> list[Finding]:
     """Worst first. The verdict is the first one's grade. Each finding says only what was tested."""
     findings = [
         *(Finding(Grade.DOUBTFUL, doubt) for doubt in done.calibration.doubts),
-        *_on_the_geometry(evidence, min(done.volume.grid.voxel), done.calibration.moved_sources),
+        *_on_the_geometry(evidence, min(done.volume.grid.voxel), done.calibration.moved_views),
         *_on_the_fit(evidence, done.volume.record["method"]),
         *_on_coverage(upright(done.problem.scan), done.volume),
     ]
     return sorted(findings, key=lambda finding: -finding.grade)
 
 
-def _on_the_geometry(evidence: Evidence, voxel: float, moved_sources: bool) -> Iterator[Finding]:
+def _on_the_geometry(evidence: Evidence, voxel: float, moved_views: bool) -> Iterator[Finding]:
     share = f"{100 * evidence.unexplained:.0f} % of their coarse features"
     if evidence.unexplained > SUSPECT:
         text = f"No object could have given these views: {share} are left unexplained. Likely causes: {CAUSES}."
@@ -69,7 +69,7 @@ def _on_the_geometry(evidence: Evidence, voxel: float, moved_sources: bool) -> I
             "or the geometry is wrong, which calibration may mend.",
         )
     else:
-        limit = " Calibration had moved each source, which also takes up motion." if moved_sources else ""
+        limit = " Calibration had moved each view, which also takes up motion." if moved_views else ""
         yield Finding(Grade.GOOD, f"Shifting or rolling single views does not make them fit clearly better.{limit}")
 
 
