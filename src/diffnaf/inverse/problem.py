@@ -2,7 +2,8 @@
 
 import logging
 from copy import copy
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -48,7 +49,7 @@ class Problem:
         if not holds_all:
             log.info("What lies further out is fitted coarsely, and taken out of the views.")
             views = without_surroundings(views, grid, self._settings)
-        return Level(views, grid, self._settings.device, self._noisy)
+        return Level(views, grid, self._settings.device, partial(self._noise_in, views))
 
     @property
     def sampled(self) -> NDArray[np.intp]:
@@ -76,7 +77,8 @@ class Problem:
         """On the same working grid, and with the same surroundings."""
         fine = self.fine
         fewer = type(self)(self.scan[fine.kept], self.wanted, self._settings)
-        fewer.fine, fewer._reach = Level(fine.scan[fine.kept], fine.grid, fine.device, fewer._noisy), self._reach
+        views, fewer._reach = fine.scan[fine.kept], self._reach
+        fewer.fine = Level(views, fine.grid, fine.device, partial(fewer._noise_in, views))
         return fewer
 
     def crop(self, values: Tensor) -> Tensor:
@@ -90,9 +92,11 @@ class Problem:
     def _binned(self) -> Scan:
         return bin_to_grid(upright(self.scan), self.wanted)
 
-    def _noisy(self) -> Scan:
-        """Rows that are repeated repeat their noise."""
-        return thickened(noise_alone(self._binned()), self.wanted)
+    def _noise_in(self, views: Scan) -> Scan:
+        """Rows that were repeated repeat their noise, and columns that were guessed have none."""
+        noise = thickened(noise_alone(self._binned()), self.wanted).line_integrals
+        guessed = (views.geometry.detector_shape[1] - noise.shape[2]) // 2
+        return replace(views, line_integrals=np.pad(noise, ((0, 0), (0, 0), (guessed, guessed))))
 
     @cached_property
     def _reach(self) -> tuple[Grid, bool]:
