@@ -3,13 +3,16 @@
 import exact
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
 import diffnaf
-from diffnaf import Grid, Halo, InputError, Physics, Scan, prepare_scan, reconstruct
+from diffnaf import Grid, Halo, InputError, Known, Physics, Scan, hardening_of, prepare_scan, reconstruct
 from diffnaf.calibration.detector_blur import detector_blur
+from diffnaf.core.spectrum import hardening_terms
+from diffnaf.inverse.blurred import BlurredProjector
 
 GEOMETRY = exact.full_turn(21, pixel=1.0, detector_shape=(80, 104))
 DENSE = [(2 * mu, *rest) for mu, *rest in exact.ELLIPSOIDS]
@@ -144,3 +147,95 @@ def test_the_command_simulates_flaws_and_can_leave_them(run, tmp_path):
         status, told = run("reconstruct", tmp_path / "scan", "--method", "fdk", "-o", tmp_path / "a.nii", *options)
         assert status == 0
         assert ("Corrected beam hardening" in told) == corrected
+
+
+# Aluminium's and copper's attenuation in 1/cm, from NIST's tables (Hubbell and Seltzer).
+KEV = np.array([15, 20, 30, 40, 50, 60, 80, 100])
+ALUMINIUM = 2.699 * np.array([7.955, 3.441, 1.128, 0.5685, 0.3681, 0.2778, 0.2018, 0.1704])
+COPPER = 8.96 * np.array([74.05, 33.79, 10.92, 4.862, 2.613, 1.593, 0.763, 0.4584])
+
+
+def through_aluminium(centimetres):
+    """What a detector reads at 90 kV, behind 0.5 mm of aluminium and 0.1 mm of copper."""
+    energies = np.arange(15.0, 90)
+    aluminium, copper = (np.exp(np.interp(np.log(energies), np.log(KEV), np.log(mu))) for mu in (ALUMINIUM, COPPER))
+    spectrum = (90 - energies) * np.exp(-0.05 * aluminium - 0.01 * copper)
+    return -np.log(np.exp(-np.multiply.outer(centimetres, aluminium)) @ spectrum / spectrum.sum())
+
+
+def test_a_stated_spectrum_straightens_the_readings():
+    paths = np.linspace(0.4, 4, 10)
+    readings, (bulk, soft) = through_aluminium(paths), hardening_of(90, "Aluminium", [("Cu", 0.1)])
+    squared, saturating = hardening_terms(readings)
+    before, after = readings / paths, (readings + bulk * squared + soft * saturating) / paths
+    assert np.ptp(before) > 0.25 * before.mean()
+    assert np.ptp(after) < 0.03 * after.mean()
+
+
+def test_a_stated_spectrum_serves_where_the_views_cannot_tell(tmp_path):
+    geometry = exact.turntable(np.arange(12) * 30, (20, 14))
+    paths = exact.line_integrals(geometry, [(0.1, (0, 0, 0), (20, 20, 20), (0, 0, 0))])
+    np.save(tmp_path / "views.npy", np.exp(-through_aluminium(paths)))
+    text = 'unit = "mm"\nsource_to_axis = 120\nsource_to_detector = 200\npixel = 2.8\nangles = { arc = 360 }\n'
+    text += 'images = "views.npy"\nvalues = "transmission"\ncalibrate = []\nblur = 0\nfocal_spot = "300 um"\n'
+    (tmp_path / "scan.toml").write_text(text + 'voltage = 90\nmaterial = "aluminium"\nfilter = "0.1 mm copper"')
+    scan = diffnaf.load_scan(tmp_path)
+    assert scan.known == Known(hardening_of(90, "Al", [("copper", 0.1)]), 0, 0.3)
+    record = reconstruct(scan, "fdk", size=8).record
+    assert record["physics"]["hardening"] == scan.known.hardening
+    assert "Did not estimate scatter" in " ".join(record["notes"])
+    diffnaf.save_scan(scan, tmp_path / "saved")
+    assert diffnaf.load_scan(tmp_path / "saved").known == scan.known
+
+    for wrong, message in {
+        "voltage = 90": "needs the key material",
+        'voltage = 90000\nmaterial = "water"': "from 10 to 800 kV",
+        'voltage = 90\nmaterial = "cheese"': "Unknown material 'cheese'",
+        'voltage = 90\nmaterial = "water"\nfilter = "copper"': "a thickness and a material",
+        "hardening = [-1, 0]": "must be 0 or more",
+    }.items():
+        (tmp_path / "scan.toml").write_text(text + wrong)
+        with pytest.raises(InputError, match=message):
+            diffnaf.load_scan(tmp_path)
+
+
+@given(st.floats(0, 3), st.floats(0, 3))
+def test_a_blurred_projector_has_its_adjoint_and_keeps_the_sum(rows, columns):
+    plain = diffnaf.Projector(exact.full_turn(3, pixel=6, detector_shape=(12, 16)), Grid(6, 7.0))
+    model, random = BlurredProjector(plain, np.array([rows, columns])), torch.Generator().manual_seed(0)
+    volume, views = torch.rand(6, 6, 6, generator=random), torch.rand(3, 12, 16, generator=random)
+    assert float((model(volume) * views).sum() / (volume * model.adjoint(views)).sum()) == pytest.approx(1, abs=1e-4)
+    assert float(model[1:](volume).sum() / plain(volume)[1:].sum()) == pytest.approx(1, abs=1e-4)
+
+
+def test_a_stated_focal_spot_is_undone():
+    geometry, spot = exact.turntable(np.arange(20) * 18, (42, 54), 1.9), 7.0
+    on_the_detector = spot / 2.355 * (200 - 120) / 120
+    views = gaussian_filter(exact.line_integrals(geometry), on_the_detector / 1.9, axes=(1, 2))
+    told, untold = (
+        error_at_best_scale(reconstruct(Scan(geometry, views, known=known), "tv", grid=exact.GRID), exact.ELLIPSOIDS)
+        for known in (Known(focal_spot=spot), None)
+    )
+    assert told < 0.7 * untold
+
+
+def test_each_sources_spectrum_is_evened_out():
+    sizes = {"source_to_axis": 120, "source_to_detector": 200, "pixel": 2.8, "detector_shape": (34, 54)}
+    geometry = diffnaf.source_arrays([0, 60, 120], sources=(2, 3), source_spacing=(24, 40), **sizes)
+    scales = np.random.default_rng(0).normal(1, 0.02, 18)
+    views = exact.line_integrals(geometry) * scales[:, None, None]
+    volume = reconstruct(Scan(geometry, views, unknowns=["sources"]), "sart", size=16, corrections=["hardening"])
+    assert np.abs(volume.record["physics"]["scales"] - scales / scales.mean()).max() < 0.005
+
+
+def test_a_dense_material_hardens_only_the_rays_that_cross_it():
+    grid, pin = Grid(24, 2.0), (0.3, (8, 0, 0), (4, 4, 4), (0, 0, 0))
+    volume = diffnaf.Volume(exact.values(grid, [(0.02, *BALL[0][1:]), pin]), grid)
+    plain, hardened = (
+        diffnaf.simulate(volume, GEOMETRY[:2], photons=None, physics=physics).line_integrals
+        for physics in (None, Physics(dense_hardening=0.2))
+    )
+    beside = exact.line_integrals(GEOMETRY[:2], [(1, pin[1], (9, 9, 9), pin[3])]) == 0
+    np.testing.assert_allclose(hardened[beside], plain[beside], atol=1e-5)
+    dense = 0.32 * 8
+    assert (plain - hardened).max() == pytest.approx(dense - np.log1p(0.2 * dense) / 0.2, rel=0.15)

@@ -7,7 +7,9 @@ from .core.geometry import Geometry as Geometry
 from .core.grid import Grid as Grid
 from .core.layouts import source_arrays as source_arrays
 from .core.layouts import source_ring as source_ring
+from .core.scan import Known as Known
 from .core.scan import Scan as Scan
+from .core.spectrum import hardening_of as hardening_of
 from .core.volume import Volume as Volume
 from .inverse.physics import Halo as Halo
 from .inverse.physics import Physics as Physics

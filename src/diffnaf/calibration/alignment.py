@@ -6,7 +6,7 @@ from functools import reduce
 
 from diffnaf.calibration.moves import Move, panel_move, source_move, wobble_move
 from diffnaf.calibration.plausibility import doubts_on_sources, doubts_on_wobble
-from diffnaf.calibration.rough_fit import RoughFit
+from diffnaf.calibration.rough_fit import BETTER, RoughFit
 from diffnaf.calibration.search import Search, SmoothSearch
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.scan import Unknown
@@ -16,7 +16,6 @@ from diffnaf.runtime.settings import Settings
 
 PARTS: frozenset[Unknown] = frozenset(["sources", "wobble"])
 _STATIONARY, _TURNTABLE, _ROUGHLY = (56, 8), (40, 4), (32, 5)  # the grid's size, and the rounds
-_BETTER = 0.996  # right geometries come to 0.998 or more
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,8 @@ class Alignment:
 
 def aligned(problem: Problem, stated: Geometry, parts: frozenset[Unknown], settings: Settings) -> Alignment:
     """Coarse features find the moves, and edges judge them: they are kept only if they make the TV fit cheaper."""
+    if not parts:
+        return Alignment(stated)
     size, rounds = _STATIONARY if "sources" in parts else _TURNTABLE
     fit = RoughFit(problem.coarse(size, all_views=True))
     moves = [make(stated) for part, make in (("sources", source_move), ("wobble", wobble_move)) if part in parts]
@@ -40,7 +41,7 @@ def aligned(problem: Problem, stated: Geometry, parts: frozenset[Unknown], setti
     for choice in choices:
         searches = _searched(fit, stated, choice, rounds, settings)
         found = _moved(stated, searches)
-        if (cost := fit.cost(found)) < _BETTER * least:
+        if (cost := fit.cost(found)) < BETTER * least:
             notes = tuple(move.describe(each.amounts) for move, each in zip(choice, searches, strict=True))
             doubts = doubts_on_sources if "sources" in parts else doubts_on_wobble
             best, least = Alignment(found, notes, tuple(doubts(stated, found))), cost

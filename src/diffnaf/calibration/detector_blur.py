@@ -15,7 +15,7 @@ _FEWEST_PATCHES = 12
 _AIR = 0.05  # of the large line integrals
 _LOWEST_MODE = 3  # below it lie the beam's drift and the object's halos
 _LOUD = 1.6  # times the usual patch's power: an outline, or a hit on the sensor
-_LEAST_WHITE_NOISE = 0.005  # of the loudest mode: rays through matter have more than those through air
+LEAST_WHITE_NOISE = 0.005  # of the loudest mode: rays through matter have more than those through air
 _BLUR, _LOG_MATTER = (0.2, 2.5), (-4, 10)  # the first in pixels
 _LOG_WHITE = (-12, 1)
 _MOST_WHITE_NOISE = 0.13  # in air most noise is the photons', so with more, something else has been smoothed
@@ -38,7 +38,7 @@ def detector_blur(scan: Scan) -> Physics:
     # Air that was clipped or smoothed has lost its noise. Otherwise it has the most, since it has the most photons.
     if not spectrum.all() or np.median(spectrum) < _QUIETEST_AIR * _finest_noise_in_shadows(scan) ** 2:
         return Physics()
-    spectrum += _LEAST_WHITE_NOISE * spectrum.max()
+    spectrum += LEAST_WHITE_NOISE * spectrum.max()
 
     def misfit(blur: float, log_white: float, log_matter: float) -> float:
         """Whittle's likelihood, for the best level of the noise. Faint matter adds a falling power law."""
@@ -50,7 +50,7 @@ def detector_blur(scan: Scan) -> Physics:
     best = minimize(lambda x: misfit(*x), [0.6, -5, 0], method="Nelder-Mead", bounds=[_BLUR, _LOG_WHITE, _LOG_MATTER])
     if sharp.fun - best.fun < _SIGNIFICANT or np.exp(best.x[1]) > _MOST_WHITE_NOISE:
         return Physics()
-    return Physics(blur=float(best.x[0] * pitch.min()), white_noise=max(float(np.exp(best.x[1])), _LEAST_WHITE_NOISE))
+    return Physics(blur=float(best.x[0] * pitch.min()), white_noise=max(float(np.exp(best.x[1])), LEAST_WHITE_NOISE))
 
 
 def _mode_powers(blur: float) -> np.ndarray:

@@ -6,8 +6,9 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 
 from diffnaf.calibration import beam
-from diffnaf.calibration.detector_blur import detector_blur
+from diffnaf.calibration.detector_blur import LEAST_WHITE_NOISE, detector_blur
 from diffnaf.calibration.rough_fit import FEWEST_VIEWS
+from diffnaf.calibration.source_scales import source_scales
 from diffnaf.core.arrays import in_shadow
 from diffnaf.core.resolution import upright
 from diffnaf.core.scan import Scan
@@ -23,24 +24,42 @@ _DEEP_SHADOW, _MARGIN = 0.6, 0.08  # of the large line integrals, and of the det
 
 def restored(problem: Problem, settings: Settings) -> tuple[Problem, Physics]:
     """With the scan's `corrections` made. The shadows keep their sum, since hardening leaves the scale open."""
-    scan = problem.scan
-    if not scan.corrections:
+    scan, wanted = problem.scan, problem.scan.corrections
+    if not wanted:
         return problem, Physics()
-    sample = scan[problem.sampled]
-    physics = detector_blur(sample) if "blur" in scan.corrections else Physics()
-    if (of_the_beam := scan.corrections - {"blur"}) and is_truncated(upright(sample)):
-        scan = scan.noting("Beam hardening and scatter are left: in truncated views, matter outside passes for them.")
-    elif of_the_beam and len(scan) >= FEWEST_VIEWS:
-        found = beam.beam_physics(CoarseLevel(_well_measured(sample), beam.SIZE, settings.device), of_the_beam)
-        physics = replace(found, blur=physics.blur, white_noise=physics.white_noise)
+    sample, stated = scan[problem.sampled], scan.known.hardening if "hardening" in wanted else None
+    first = replace(_blur_of(sample) if "blur" in wanted else Physics(), hardening=stated or (0.0, 0.0))
+    found, sought = Physics(), wanted - ({"blur", "hardening"} if stated else {"blur"})
+    if sought and is_truncated(upright(sample)):
+        names = " and ".join(sorted(sought))
+        scan = scan.noting(f"Did not estimate {names}: in truncated views, matter outside passes for cupping.")
+    elif sought and len(scan) >= FEWEST_VIEWS:
+        views = _well_measured(Physics(first.hardening).undone(sample))
+        found = beam.beam_physics(CoarseLevel(views, beam.SIZE, settings.device), sought)
+    physics = replace(found, hardening=stated or found.hardening, blur=first.blur, white_noise=first.white_noise)
     if physics == Physics():
         return problem.with_scan(scan.needing(())), physics
-    undone, shadow = physics.undone(scan), in_shadow(sample.line_integrals)
+    # What was found beyond a stated hardening was found in views without that.
+    undone = found.undone(first.undone(scan)) if stated else physics.undone(scan)
+    shadow = in_shadow(sample.line_integrals)
     before, after = sample.line_integrals[shadow], undone.line_integrals[problem.sampled][shadow]
-    if any(physics.hardening) or physics.scatter:
+    if (any(physics.hardening) or physics.scatter) and shadow.any():
         undone.line_integrals[:] *= before.sum(dtype=float) / after.sum(dtype=float)
     notes = _notes(physics, before, after, scan.geometry.pitch.min())
     return problem.with_scan(undone.needing(()).noting(*notes)), physics
+
+
+def with_sources_evened(problem: Problem, physics: Physics) -> tuple[Problem, Physics]:
+    if not (scales := source_scales(problem)):
+        return problem, physics
+    note = f"Evened out the sources' spectra, by which their line integrals differed by {100 * np.std(scales):.2g} %."
+    return problem.with_scan(Physics(scales=scales).undone(problem.scan).noting(note)), replace(physics, scales=scales)
+
+
+def _blur_of(scan: Scan) -> Physics:
+    if scan.known.blur is None:
+        return detector_blur(scan)
+    return Physics(blur=scan.known.blur, white_noise=LEAST_WHITE_NOISE) if scan.known.blur else Physics()
 
 
 def _well_measured(scan: Scan) -> Scan:
@@ -52,7 +71,7 @@ def _well_measured(scan: Scan) -> Scan:
 
 def _notes(physics: Physics, before: np.ndarray, after: np.ndarray, pixel: float) -> list[str]:
     notes = [f"Undid a detector blur of {physics.blur / pixel:.2g} pixels."] if physics.blur else []
-    if names := ["beam hardening"] * any(physics.hardening) + ["scatter"] * bool(physics.scatter):
+    if (names := ["beam hardening"] * any(physics.hardening) + ["scatter"] * bool(physics.scatter)) and len(before):
         thick = in_shadow(before, 0.8)
         thin = ~in_shadow(before, 0.4)
         gains = [after[rays].sum() / before[rays].sum() if rays.any() else 1 for rays in (thick, thin)]

@@ -7,6 +7,7 @@ from diffnaf.inverse.level import CoarseLevel
 from diffnaf.inverse.variation import Iterate, descend, total_variation
 
 FEWEST_VIEWS = 6  # fewer fit any geometry
+BETTER = 0.996  # of the cost; changes that a right scan does not need come to 0.998 or more
 _WEIGHT = 0.005
 _COLD_ITERATIONS = 16
 _LONGEST_STEP = 2.5  # with longer ones, a fit to truncated views swings to and fro

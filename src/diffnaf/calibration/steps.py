@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from diffnaf.calibration.alignment import PARTS, Alignment, aligned, roughly_aligned
 from diffnaf.calibration.axis import calibrated_axis
-from diffnaf.calibration.restoration import restored
+from diffnaf.calibration.restoration import restored, with_sources_evened
 from diffnaf.calibration.rough_fit import FEWEST_VIEWS
 from diffnaf.core.geometry import Geometry
 from diffnaf.inverse.physics import Physics
@@ -42,9 +42,9 @@ def calibrated(problem: Problem, settings: Settings) -> Calibration:
     if "sources" in unknowns and scan.corrections - {"blur"}:
         problem = placed(roughly_aligned(problem, settings))
     problem, physics = restored(problem, settings)
-    parts = (
-        aligned(problem, axis.geometry, unknowns & PARTS, settings) if unknowns & PARTS else Alignment(axis.geometry)
-    )
+    if "sources" in unknowns and "hardening" in scan.corrections:
+        problem, physics = with_sources_evened(problem, physics)
+    parts = aligned(problem, axis.geometry, unknowns & PARTS, settings)
     return Calibration(
         placed(parts.geometry, *parts.notes, *parts.doubts),
         physics,

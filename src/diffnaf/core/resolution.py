@@ -13,6 +13,7 @@ from diffnaf.core.scan import Images, Scan
 _WIDEST_PIXEL_IN_VOXELS = 0.8
 _FINEST_PIXEL_IN_VOXELS, _BEST_PIXEL_IN_VOXELS = 0.65, 0.7
 _PROJECTOR_BLUR_IN_VOXELS = 0.4
+_WIDTH_PER_DEVIATION = 2.355  # of a Gaussian, at half maximum
 _FEW_ROWS = 8
 _REPEATED_IN_VOXELS = 1.5
 _REPEATED_WEIGHT = 0.25  # low enough for a guess, which tells nothing of the noise
@@ -88,13 +89,22 @@ def match_to_grid(scan: Scan, grid: Grid, more: float = 0.0) -> Scan:
 def blur_to_grid(scan: Scan, grid: Grid, more: float | Floats = 0.0) -> Scan:
     """Blur the views as much as projecting from this grid blurs an object, and `more` squared voxels.
 
-    A fit to sharper views has to undo that blur, and amplifies noise and aliasing in the attempt.
+    A fit to sharper views has to undo that blur, and amplifies noise and aliasing in the attempt. What a known
+    focal spot has already done is left out.
     """
-    variances = np.maximum(_PROJECTOR_BLUR_IN_VOXELS**2 + more, 0) * pixels_per_voxel(scan.geometry, grid) ** 2
+    variances = np.maximum(-excess_blur(scan, grid, more), 0)
     coverage = blurred_by(scan.weights, variances)
     blurred = blurred_by(scan.line_integrals * scan.weights, variances)
     blurred /= np.where(coverage > 0, coverage, 1)
     return replace(scan, line_integrals=blurred)
+
+
+def excess_blur(scan: Scan, grid: Grid, more: float | Floats = 0.0) -> Floats:
+    """In squared rows and columns: the variance of the focal spot's blur, less the projector's and `more`."""
+    geometry = scan.geometry
+    depth = float(np.median(geometry.locate([grid.centre])[2]))
+    focal = (scan.known.focal_spot or 0) / _WIDTH_PER_DEVIATION * (1 - depth) / geometry.pitch_at(grid.centre)
+    return focal**2 - (_PROJECTOR_BLUR_IN_VOXELS**2 + more) * pixels_per_voxel(geometry, grid) ** 2
 
 
 def pixels_per_voxel(geometry: Geometry, grid: Grid) -> Floats:

@@ -22,6 +22,24 @@ Correction = Literal["blur", "hardening", "scatter"]
 CORRECTIONS: frozenset[Correction] = frozenset(get_args(Correction))
 
 
+@dataclass(frozen=True)
+class Known:
+    """What is known of a scanner, and so is not estimated. None is unknown.
+
+    `hardening` is as `hardening_of` gives it. `blur` is the scintillator's deviation in mm, and `focal_spot` the
+    spot's full width at half maximum.
+    """
+
+    hardening: tuple[float, float] | None = None
+    blur: float | None = None
+    focal_spot: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not (np.isfinite(value) & np.greater_equal(value, 0)).all():
+                raise InputError(f"The {name} must be 0 or more, not {value}.")
+
+
 @dataclass(frozen=True, eq=False, init=False)
 class Scan:
     """Line integrals [view, row, column], their geometry, and a weight for each pixel.
@@ -29,7 +47,7 @@ class Scan:
     A weight of 0 masks a pixel; pixels that are not finite are masked. `grid` is the one that the scan's file
     declares, if any. `unknowns` are left to calibration, and `notes` say what was assumed and corrected.
     `view_numbers` count from 0 among all the images of the scan that these views were taken from.
-    `corrections` are still to be found and made.
+    `corrections` are still to be made, from what is `known` or else can be found.
     """
 
     geometry: Geometry
@@ -40,6 +58,7 @@ class Scan:
     notes: tuple[str, ...]
     view_numbers: NDArray[np.intp]
     corrections: frozenset[Correction]
+    known: Known
 
     def __init__(
         self,
@@ -51,6 +70,7 @@ class Scan:
         notes: Iterable[str] = (),
         view_numbers: ArrayLike | None = None,
         corrections: Iterable[Correction] = (),
+        known: Known | None = None,
     ) -> None:
         values, trust = as_array(line_integrals, np.float32), as_array(weights, np.float32)
         if values.shape != geometry.shape:
@@ -71,6 +91,7 @@ class Scan:
             # `dataclasses.replace` passes the old ones on, also with other views.
             "view_numbers": numbers if numbers.shape == (len(geometry),) else np.arange(len(geometry)),
             "corrections": checked_corrections(corrections),
+            "known": known or Known(),
         }
         vars(self).update(fields)
 
@@ -86,6 +107,9 @@ class Scan:
 
     def needing(self, corrections: Iterable[Correction]) -> Self:
         return self._with(corrections=checked_corrections(corrections))
+
+    def knowing(self, known: Known) -> Self:
+        return self._with(known=known)
 
     def placed(self, geometry: Geometry) -> Self:
         """The same images, with a corrected geometry of the same shape that leaves nothing open."""

@@ -12,6 +12,7 @@ from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import binning_for, blur_to_grid, lies_on_its_side, match_to_grid, upright
 from diffnaf.core.scan import Images, Scan
+from diffnaf.inverse.blurred import model_of
 from diffnaf.inverse.data_term import DataTerm
 from diffnaf.inverse.noise import noise_alone
 from diffnaf.inverse.truncation import object_box
@@ -68,7 +69,7 @@ class Level:
     @cached_property
     def _scaled(self) -> tuple[DataTerm, float]:
         views = self.matched()
-        data = DataTerm(Projector(views.geometry, self.grid), views, self.device)
+        data = DataTerm(model_of(views, self.grid), views, self.device)
         unit = data.typical_attenuation()
         return data.in_units_of(unit or 1), unit
 

@@ -1,6 +1,7 @@
 """What a real scanner does to the line integrals p of an ideal one, and how to undo it.
 
-In the beam's order: it hardens, the object scatters, the scintillator blurs, and light spreads as glare.
+In the beam's order: it hardens, the focal spot blurs it, the object scatters, the scintillator blurs, and light
+spreads as glare.
 """
 
 from dataclasses import dataclass, replace
@@ -15,10 +16,10 @@ from torch.nn.functional import interpolate
 
 from diffnaf.core.geometry import Floats, Geometry
 from diffnaf.core.scan import Images, Scan
+from diffnaf.core.spectrum import hardening_terms
 from diffnaf.inverse.truncation import filled
 
 OPAQUE = 20.0  # a line integral that no detector could measure
-_SOFT_END = 0.5  # the line integral by which the spectrum's soft end is spent
 _SAMPLES_PER_WIDTH = 3
 _SCATTER_ROUNDS = 2
 _LEAST_PRIMARY = 0.15  # of what a pixel reads
@@ -39,7 +40,10 @@ class Physics:
     A reading m stands for p = m + a m² + b (m - (1 - exp(-2 m)) / 2), where `hardening` is (a, b). `scatter` adds
     halos of -t ln t to the transmission t, and `glare` moves shares of t into halos. `blur` is the scintillator's
     deviation in mm, `white_noise` the noise power that it does not blur over the power that it does, and `air` the
-    reading that the empty beam has.
+    reading that the empty beam has. `scales` multiply each view's line integrals, as its source's spectrum does.
+
+    Two more are only simulated. `focal_blur` is the focal spot's deviation on the detector, in mm. A second, dense
+    material hardens the beam further: its line integral d reads ln(1 + c d) / c, where c is `dense_hardening`.
     """
 
     hardening: tuple[float, float] = (0.0, 0.0)
@@ -48,19 +52,27 @@ class Physics:
     blur: float = 0.0
     white_noise: float = 0.0
     air: float = 0.0
+    scales: tuple[float, ...] = ()
+    focal_blur: float = 0.0
+    dense_hardening: float = 0.0
 
-    def arriving(self, line_integrals: Images, geometry: Geometry) -> Images:
-        """The photons that reach each pixel, as a share of the empty beam's."""
+    def arriving(self, line_integrals: Images, geometry: Geometry, dense: Images | None = None) -> Images:
+        """The photons that reach each pixel, as a share of the empty beam's. `dense` is the second material's part."""
+        if dense is not None and self.dense_hardening:
+            line_integrals = line_integrals - dense + np.log1p(self.dense_hardening * dense) / self.dense_hardening
+        line_integrals = line_integrals * self._scales()
         if any(self.hardening):
             table = np.linspace(0, max(float(line_integrals.max()), 1e-6), 1024)
             line_integrals = np.interp(line_integrals, self._straightened(table), table).astype(np.float32)
         primary = np.exp(-line_integrals)
+        if self.focal_blur:
+            primary = _filtered(primary, _transfer(self.focal_blur, geometry)).clip(min=0)
         return primary + self._scattered(primary, geometry)
 
     def detected(self, photons: Images, geometry: Geometry) -> Images:
         """What the detector makes of those photons, and of their noise."""
         if self.blur:
-            photons = _filtered(photons, self._transfer(geometry))
+            photons = _filtered(photons, _transfer(self.blur, geometry))
         return (photons + self._glaring(photons, geometry)) * np.exp(-np.float32(self.air))
 
     def undone(self, scan: Scan) -> Scan:
@@ -69,7 +81,7 @@ class Physics:
             return scan
         count = _PIXELS_PER_BATCH // scan.weights[0].size + 1
         batches = (scan[first : first + count] for first in range(0, len(scan), count))
-        return replace(scan, line_integrals=np.concatenate([self._undone(batch) for batch in batches]))
+        return replace(scan, line_integrals=np.concatenate([self._undone(batch) for batch in batches]) / self._scales())
 
     def _undone(self, scan: Scan) -> Images:
         readings, geometry = filled(scan) - np.float32(self.air), scan.geometry
@@ -77,7 +89,7 @@ class Physics:
             read = np.exp(-readings.clip(-OPAQUE, OPAQUE))
             light = read - self._glaring(read, geometry)
             if self.blur:  # as far as makes the noise white again
-                power = (self._transfer(geometry) ** 2 + self.white_noise) / (1 + self.white_noise)
+                power = (_transfer(self.blur, geometry) ** 2 + self.white_noise) / (1 + self.white_noise)
                 light = _filtered(light, power**-0.5)
             least = _LEAST_PRIMARY * read
             primary = np.maximum(light, least)
@@ -93,13 +105,17 @@ class Physics:
         return _halos(entr(arriving), self.scatter, geometry, "constant")
 
     def _straightened(self, readings: np.ndarray) -> np.ndarray:
-        (bulk, soft), matter = self.hardening, readings.clip(min=0)
-        return readings + bulk * matter**2 + soft * (matter + _SOFT_END * np.expm1(-matter / _SOFT_END))
+        (bulk, soft), (squared, saturating) = self.hardening, hardening_terms(readings)
+        return readings + bulk * squared + soft * saturating
 
-    def _transfer(self, geometry: Geometry) -> Images:
-        frequencies = (np.arange(count) / (2 * count) for count in geometry.detector_shape)
-        rows, columns = map(blur_transfer, frequencies, self.blur / np.median(geometry.pitch, 0))
-        return np.outer(rows, columns).astype(np.float32)
+    def _scales(self) -> Images:
+        return np.array(self.scales or [1], np.float32)[:, None, None]
+
+
+def _transfer(blur: float, geometry: Geometry) -> Images:
+    frequencies = (np.arange(count) / (2 * count) for count in geometry.detector_shape)
+    rows, columns = map(blur_transfer, frequencies, blur / np.median(geometry.pitch, 0))
+    return np.outer(rows, columns).astype(np.float32)
 
 
 def blur_transfer(frequencies: Floats, deviation: float) -> Floats:

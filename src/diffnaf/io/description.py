@@ -9,7 +9,7 @@ from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Floats, Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.core.layouts import Turntable
-from diffnaf.core.scan import Correction, Unknown
+from diffnaf.core.scan import Correction, Known, Unknown
 from diffnaf.io.images import ImageFiles
 from diffnaf.io.numbering import Expected
 from diffnaf.io.references import with_references
@@ -36,6 +36,7 @@ class Description:
     grid: Grid | None = None
     fills_a_turn: bool = False
     corrections: Collection[Correction] | None = None
+    known: Known = field(default_factory=Known)
 
 
 @dataclass(frozen=True)

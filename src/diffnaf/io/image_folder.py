@@ -11,7 +11,7 @@ import tifffile
 from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.layouts import geometry_facts
-from diffnaf.core.scan import Scan
+from diffnaf.core.scan import Known, Scan
 from diffnaf.io.description import Description
 from diffnaf.io.files import replacing
 from diffnaf.io.images import PREPARED
@@ -51,7 +51,7 @@ def save_scan(scan: Scan, folder: str | PathLike[str]) -> None:
         if not np.isin(scan.weights, (0, 1)).all():
             for index, weights in enumerate(scan.weights):
                 tifffile.imwrite(draft / "views" / f"mask_{index:04}.tif", weights, compression="zlib")
-        if scan.grid or scan.unknowns or scan.corrections or scan.geometry.has_fixed_panels():
+        if scan.grid or scan.unknowns or scan.corrections or scan.known != Known() or scan.geometry.has_fixed_panels():
             (draft / "scan.toml").write_text(_settings(scan), "utf-8")
         if folder.exists():
             folder.rmdir()
@@ -73,6 +73,7 @@ def _settings(scan: Scan) -> str:
     }
     if scan.corrections:
         keys["corrections"] = sorted(scan.corrections)
+    keys |= {name: value for name, value in vars(scan.known).items() if value is not None}
     if scan.grid:
         keys |= {"grid_shape": scan.grid.shape, "grid_voxel": scan.grid.voxel, "grid_centre": scan.grid.centre}
     return "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())

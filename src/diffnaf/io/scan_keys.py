@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationInfo, field_validator, model_validator
 
 from diffnaf.core.errors import InputError
-from diffnaf.core.scan import Correction, Unknown
+from diffnaf.core.scan import Correction, Known, Unknown
+from diffnaf.core.spectrum import hardening_of
 from diffnaf.io.text import NUMBER, mm_per, read_text, to_number
 from diffnaf.io.toml_file import AnyCase, Each, FromZero, Number, Table, Text, Whole, listed, several, version_up_to
 from diffnaf.preparation.radiographs import Values
@@ -30,6 +31,15 @@ def _in_mm(value: Any, info: ValidationInfo) -> float:
 def _file(name: Any, info: ValidationInfo) -> Path:
     """A path counts from the file that names it."""
     return Path(str(info.context), TypeAdapter(Text).validate_python(name).strip().replace("\\", "/"))
+
+
+def _filter(value: Any) -> tuple[str, float]:
+    """Its material and thickness in mm, from text such as "0.5 mm copper"."""
+    match = _LENGTH.fullmatch(str(value).strip())
+    unit, _, material = match[2].partition(" ") if match else ("", "", "")
+    if not (match and material and to_number(match[1]) >= 0):
+        raise InputError(f'{value!r:.50} is no filter. Give a thickness and a material, as in "0.5 mm copper".')
+    return material.strip(), to_number(match[1]) * mm_per(unit)
 
 
 def _raw_type(value: Any) -> np.dtype:
@@ -99,6 +109,12 @@ class ScanKeys(Table):
     vectors: Any = None  # a Path or an array
     calibrate: Annotated[list[Annotated[Unknown, AnyCase]], BeforeValidator(listed)] | None = None
     corrections: Annotated[list[Annotated[Correction, AnyCase]], BeforeValidator(listed)] | None = None
+    voltage: Number | None = None
+    material: Text | None = None
+    filter: Each[Annotated[tuple[str, float], BeforeValidator(_filter)]] | None = None
+    hardening: Annotated[tuple[Number, Number], several(2, repeat=False)] | None = None
+    blur: Length | None = None
+    focal_spot: Length | None = None
     images: Each[Text] | None = None
     flat: Patterns | None = None
     dark: Patterns | None = None
@@ -125,6 +141,14 @@ class ScanKeys(Table):
         if isinstance(value, dict):
             return AngleRange.model_validate(value)
         return np.array(TypeAdapter(Each[Number]).validate_python(value))
+
+    def known(self) -> Known:
+        if self.voltage is None and self.material is None and self.filter is None:
+            return Known(self.hardening, self.blur, self.focal_spot)
+        if self.hardening is not None:
+            raise InputError("Give either the hardening, or the voltage, material and filter that it follows from.")
+        hardening = hardening_of(self.needs("voltage"), self.needs("material").strip(), self.filter or ())
+        return Known(hardening, self.blur, self.focal_spot)
 
     def needs(self, key: str) -> Any:
         if (value := getattr(self, key)) is None:

@@ -68,6 +68,7 @@ def read_scan_toml(path: Path, text: str) -> Description:
         grid,
         is_turn,
         keys.corrections,
+        keys.known(),
     )
 
 

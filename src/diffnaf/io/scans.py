@@ -95,6 +95,7 @@ class Source:
         described, chosen = self.description, self.chosen(views)
         with naming(described.path):
             scan = prepare(self.radiographs, self.geometry, chosen, binning, described.unknowns, described.grid)
+        scan = scan.knowing(described.known)
         if described.corrections is not None:
             scan = scan.needing(described.corrections)
         if self.distinct_views() < len(self.radiographs.images):

@@ -29,7 +29,9 @@ def fingerprint(scan: str, weights: Path | None, *choices: object) -> str:
 
 
 def scan_hash(scan: Scan) -> str:
-    digest = hashlib.sha256(repr((scan.geometry.shape, scan.grid, sorted(scan.unknowns | scan.corrections))).encode())
+    digest = hashlib.sha256(
+        repr((scan.geometry.shape, scan.grid, scan.known, sorted(scan.unknowns | scan.corrections))).encode()
+    )
     for array in scan.geometry.vectors, scan.line_integrals, scan.weights:
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

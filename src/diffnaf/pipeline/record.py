@@ -41,6 +41,7 @@ def make_record(
             "device": settings.device.type,
         },
         "weights": weights and {"name": weights.name, "sha256": file_hash(weights)},
+        "known": asdict(given.known),
         "physics": asdict(physics),
         "tv_weight": fit and fit.weight,
         "typical_attenuation": fit and fit.level.unit,

@@ -13,7 +13,7 @@ from diffnaf.inverse.physics import Halo, Physics
 from diffnaf.preparation.weights import statistical_weights
 from diffnaf.projector import Projector
 from diffnaf.simulation.layouts import arrays_around, orbit_around, with_sources_displaced
-from diffnaf.simulation.scanning import exposed, random_physics
+from diffnaf.simulation.scanning import dense_part, exposed, random_physics
 
 _ARCS = {180: 0.45, 220: 0.07, 360: 0.39, 140: 0.04, 100: 0.03, 60: 0.02}
 _ARRAYS_SHARE, _REAL_SHARE = 0.2, 0.45
@@ -28,23 +28,26 @@ def random_scan(fine: Tensor, grid: Grid, slant: float, random: np.random.Genera
     """
     geometry, real = _random_geometry(grid, slant, random), random.random() < _REAL_SHARE
     actual = _misplaced(geometry, grid, random) if random.random() < (0.6 if real else 0.05) else geometry
-    clean = Projector(actual, grid.with_shape(fine.shape))(fine).cpu().numpy()
+    projector = Projector(actual, grid.with_shape(fine.shape))
+    clean = projector(fine).cpu().numpy()
     clean = blurred_by(clean, random.uniform(*_BLUR_RANGE) * pixels_per_voxel(geometry, grid) ** 2)
     opacity = random.uniform(1, 4 if real else 2.5) / max(float(clean.max()), 1e-9)
     usual = (3.8, 5.2) if real else (4.4, 5.7)
     photons = 10 ** random.uniform(*(usual if random.random() < 0.72 else (2.3, 6.3)))
     if real:
-        scan = _corrected_scan(clean * opacity, geometry, photons, random)
+        dense = projector(dense_part(fine)).cpu().numpy()
+        scan = _corrected_scan(clean * opacity, dense * opacity, geometry, photons, random)
     else:
         scan = Scan(geometry, exposed(clean * opacity, geometry, Physics(), photons, random))
     return replace(scan, line_integrals=scan.line_integrals / opacity)
 
 
-def _corrected_scan(clean: Images, geometry: Geometry, photons: float, random: np.random.Generator) -> Scan:
+def _corrected_scan(
+    clean: Images, dense: Images, geometry: Geometry, photons: float, random: np.random.Generator
+) -> Scan:
     physics = random_physics(geometry, random)
-    readings = exposed(clean, geometry, physics, photons, random)
-    readings *= 1 + random.uniform(0, 0.006) * random.normal(size=(len(geometry), 1, 1))  # each source's spectrum
-    readings += random.uniform(0, 0.004) * random.normal(size=(len(geometry), 1, 1))
+    readings = exposed(clean, geometry, physics, photons, random, dense)
+    readings += random.uniform(0, 0.004) * random.normal(size=(len(geometry), 1, 1))  # what levelling leaves of drift
     if random.random() < 0.4:  # what a flat leaves of each pixel's gain
         readings += random.uniform(0, 1) ** 2 * min(photons**-0.5, 0.02) * random.normal(size=geometry.detector_shape)
     scan = Scan(geometry, readings)
@@ -62,6 +65,7 @@ def _misjudged(physics: Physics, random: np.random.Generator) -> Physics:
         tuple(Halo(halo.share * share, halo.width * width) for halo in physics.scatter),
         blur=physics.blur * random.uniform(0.93, 1.03),
         white_noise=physics.white_noise + 0.004,
+        scales=tuple((physics.scales * random.normal(1, 0.003, len(physics.scales))).tolist()),
     )
 
 

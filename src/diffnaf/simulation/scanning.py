@@ -1,10 +1,12 @@
 """Scans of known volumes."""
 
 import logging
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from diffnaf.core.arrays import deviation, volume_means
 from diffnaf.core.errors import InputError
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 WATER_PER_MM = 0.02
 _RESCALED_PEAK = 3.0
 _FAT, _DENSEST = -20, 4000  # HU
+_MATTER, _DENSE = 0.1, 1.5  # of the typical attenuation, and of the usual matter's
 _REGION = 3  # voxels across
 
 
@@ -83,11 +86,20 @@ def simulate(
         errors *= source_error / np.linalg.norm(errors, axis=1, keepdims=True)
         actual = geometry.with_sources_moved(errors)
     values = torch.tensor(volume.values, dtype=torch.float32, device=choose_device(device))
-    clean = Projector(actual, volume.grid)(values).cpu().numpy()
     unknowns: list[Unknown] = ["sources"] if source_error or layout != "circle" else []
     scanner = random_physics(geometry, random) if physics == "random" else physics or Physics()
-    readings = exposed(clean, geometry, scanner, photons, random)
+    if scanner.scales and len(scanner.scales) != len(geometry):
+        raise InputError(f"The physics has {len(scanner.scales)} scales. Give one for each of {len(geometry)} views.")
+    projector = Projector(actual, volume.grid)
+    dense = projector(dense_part(values)).cpu().numpy() if scanner.dense_hardening else None
+    readings = exposed(projector(values).cpu().numpy(), geometry, scanner, photons, random, dense)
     return Scan(geometry, readings, unknowns=unknowns, corrections=CORRECTIONS if physics else ())
+
+
+def dense_part(values: Tensor) -> Tensor:
+    """The second material, such as bone or steel: what stops half as much again as most of the matter does."""
+    matter = values[values > _MATTER * values.square().sum() / values.sum()]
+    return values * (values > _DENSE * matter.median()) if len(matter) else torch.zeros_like(values)
 
 
 def random_physics(geometry: Geometry, random: np.random.Generator) -> Physics:
@@ -95,22 +107,34 @@ def random_physics(geometry: Geometry, random: np.random.Generator) -> Physics:
     pixel = float(np.median(geometry.pitch))
     side, present = pixel * max(geometry.detector_shape), random.random(4) < 0.75
     bulk, soft, scatter, glare, blur = random.uniform(0, (0.15, 0.35, 0.3, 0.08, 0.8)) * present[[0, 0, 1, 2, 3]]
-    return Physics(
+    physics = Physics(
         (float(bulk), float(soft)),
         (Halo(float(scatter), side * random.uniform(0.05, 0.3)),),
         (Halo(float(glare), side * random.uniform(0.015, 0.08)),),
         float(blur and blur + 0.3) * pixel,
         10 ** random.uniform(-4, -2.7),
     )
+    spectra = random.normal(1, random.uniform(0, 0.015), len(geometry))[geometry.sources()]
+    return replace(
+        physics,
+        scales=tuple(spectra.tolist()) if geometry.has_fixed_panels() else (),
+        focal_blur=float(present[3] * random.uniform(0, 0.5) * pixel),
+        dense_hardening=float(present[0] * random.uniform(0, 0.15)),
+    )
 
 
 def exposed(
-    line_integrals: Images, geometry: Geometry, physics: Physics, photons: float | None, random: np.random.Generator
+    line_integrals: Images,
+    geometry: Geometry,
+    physics: Physics,
+    photons: float | None,
+    random: np.random.Generator,
+    dense: Images | None = None,
 ) -> Images:
-    """The line integrals that such a scanner reads."""
+    """The line integrals that such a scanner reads. `dense` is the second material's part of the true ones."""
     if physics == Physics():
         return line_integrals if photons is None else add_noise(line_integrals, photons, random)
-    arriving = physics.arriving(line_integrals, geometry)
+    arriving = physics.arriving(line_integrals, geometry, dense)
     if photons is None:
         return -np.log(physics.detected(arriving, geometry).clip(min=np.exp(-OPAQUE)), dtype=np.float32)
     counts = physics.detected(random.poisson(photons * arriving.clip(min=0)).astype(np.float32), geometry)
