@@ -3,6 +3,8 @@ from dataclasses import replace
 import exact
 import numpy as np
 import pytest
+from scipy.optimize import least_squares
+from scipy.spatial.transform import Rotation
 
 from diffnaf import Geometry, GeometryError, Scan, calibrate, reconstruct, source_arrays
 from diffnaf.simulation.scanning import add_noise
@@ -60,6 +62,37 @@ def test_misplaced_sources_cost_little():
         for scan in (measured(true, true), measured(true, told), measured(true, told, ["sources"]))
     )
     assert calibrated < min(best + 0.5, worst - 1.5)
+
+
+def in_pixels(found, true):
+    """The RMS distance between the shadows of points in the object, once it is shifted and turned to suit."""
+    points = np.random.default_rng(0).uniform(-15, 15, (50, 3))
+
+    def errors(motion):
+        moved = Rotation.from_rotvec(motion[:3]).apply(points) + motion[3:]
+        return (np.stack(found.locate(moved)[:2]) - np.stack(true.locate(points)[:2])).ravel()
+
+    return np.sqrt(np.mean(least_squares(errors, np.zeros(6)).fun ** 2))
+
+
+def test_a_turntables_wobble_is_taken_out():
+    told = exact.turntable(TURN, (42, 54), 1.9)
+    true = told.shifted(np.random.default_rng(0).normal(0, 0.12, (20, 3)))
+    found = calibrate(measured(true, told, ["wobble"]))
+    assert in_pixels(found.geometry, true) < in_pixels(told, true) / 4
+    assert "seldom" not in " ".join(found.notes)
+    jolted = told.shifted(np.outer(np.arange(20) > 11, [0, 0, 1.5]))
+    assert "the object moved" in calibrate(measured(jolted, told, ["wobble"])).notes[-1]
+
+
+def test_panels_are_given_their_own_errors():
+    sizes = {"source_to_axis": 120, "source_to_detector": 200, "pixel": 2.4, "detector_shape": (40, 60)}
+    told = source_arrays([0, 45, 90, 135], sources=(2, 3), source_spacing=(20, 30), **sizes)
+    true = told.with_panels_moved(np.random.default_rng(0).normal(0, 0.7, (4, 3))[told.panels()])
+    true = true.rolled(np.array([1, -1, 0.8, -0.6])[told.panels()])
+    found = calibrate(measured(true, told, ["sources"])).geometry
+    assert in_pixels(found, true) < in_pixels(told, true) / 5
+    assert np.linalg.norm(found.source - told.source, axis=1).mean() < 0.3
 
 
 WRONG = {

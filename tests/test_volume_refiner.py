@@ -118,6 +118,12 @@ def test_noise_is_told_from_the_images(deviation, sparse_scan):
     assert pixel_noise(Scan(sparse_scan.geometry, noisy)) == pytest.approx(deviation, rel=0.2)
 
 
+def test_a_single_rows_noise_is_told_too():
+    scan = exact.scan(exact.full_turn(15, detector_shape=(1, 68)))
+    noisy = scan.line_integrals + np.random.default_rng(0).normal(0, 0.03, scan.geometry.shape)
+    assert pixel_noise(Scan(scan.geometry, noisy)) == pytest.approx(0.03, rel=0.2)
+
+
 @pytest.mark.parametrize(("overshoot", "multiple"), [(1, 1), (4, 0.25), (-1, -1), (0, 0)])
 def test_withheld_views_confirm_only_what_is_true(overshoot, multiple, sparse_scan):
     judge, truth = term(sparse_scan[:2], exact.GRID), torch.from_numpy(TRUTH)

@@ -1,14 +1,15 @@
 """Each source of a stationary scanner has a spectrum of its own, which to first order scales its line integrals."""
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import maximum_filter
 
 from diffnaf.calibration.rough_fit import BETTER, RoughFit
+from diffnaf.core.arrays import in_shadow
 from diffnaf.inverse.problem import Problem
 
 _SIZE, _ROUNDS = 40, 5
 _ITERATIONS = 4
-_SMOOTHING_IN_PIXELS = 2.0
+_MARGIN_IN_PIXELS = 7
 
 
 def source_scales(problem: Problem) -> tuple[float, ...]:
@@ -17,13 +18,13 @@ def source_scales(problem: Problem) -> tuple[float, ...]:
     if not fit.level.unit:
         return ()
     before, sources = fit.cost(geometry), geometry.sources()
-    measured, usable = fit.data.measured.cpu().numpy(), fit.level.scan.weights > 0
+    measured = fit.data.measured.cpu().numpy()
+    shadow = maximum_filter(in_shadow(measured), _MARGIN_IN_PIXELS, axes=(1, 2)) & (fit.level.scan.weights > 0)
     scales = np.ones(len(geometry))
     for _ in range(_ROUNDS):
         seen = fit.data.model(fit.fit(geometry, _ITERATIONS)).cpu().numpy()
-        # The views' coarse features agree whatever the volume, so it cannot take up their scales.
-        seen, read = (gaussian_filter(views * usable, _SMOOTHING_IN_PIXELS, axes=(1, 2)) for views in (seen, measured))
-        sums = [np.bincount(sources, (seen * views).sum((1, 2))) for views in (read, seen)]
+        # All views of one object agree on its mass, so the volume cannot take up their scales.
+        sums = [np.bincount(sources, views.sum((1, 2), where=shadow)) for views in (measured, seen)]
         scales = np.divide(*sums, out=np.ones_like(sums[0]), where=sums[0] > 0)[sources]
         scales /= scales.mean()
         fit.data = fit.data.measuring((measured / scales[:, None, None]).astype(np.float32))

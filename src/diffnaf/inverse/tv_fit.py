@@ -22,6 +22,8 @@ _TRIAL_RATIO = 2.5
 _MOST_TRIALS_EACH_WAY = 5
 # Views reward detail finer than a voxel, so they favour a weaker penalty than the volume does.
 _VOLUME_OVER_VIEW_OPTIMUM = 1.25
+# Noise is fitted in the kept views' own directions, where withheld ones hardly see it, so it sets a soft floor.
+_UNSEEN_NOISE = 0.62
 
 
 def weight_for_noise(noise: float) -> float:
@@ -108,5 +110,6 @@ class TvFit:
         below, middle, above = (errors.get(best + offset, np.nan) for offset in (-1, 0, 1))
         curvature = below - 2 * middle + above
         bottom = best + ((below - above) / (2 * curvature) if curvature > 0 else 0)
-        weight = _VOLUME_OVER_VIEW_OPTIMUM * self.weight * _TRIAL_RATIO**bottom
+        best_for_views = self.weight * _TRIAL_RATIO**bottom
+        weight = np.linalg.norm([_VOLUME_OVER_VIEW_OPTIMUM * best_for_views, _UNSEEN_NOISE * self.level.noise], 4)
         return [torch.tensor(weight, dtype=torch.float64), *nearest]
