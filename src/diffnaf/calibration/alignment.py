@@ -1,13 +1,15 @@
 """Calibrate parts that are each off by a little: sources, fixed panels, and a turntable's place in each view."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
+
+import numpy as np
 
 from diffnaf.calibration.moves import Move, panel_move, source_move, wobble_move
 from diffnaf.calibration.plausibility import doubts_on_sources, doubts_on_wobble
 from diffnaf.calibration.rough_fit import BETTER, RoughFit
-from diffnaf.calibration.search import Search, SmoothSearch
+from diffnaf.calibration.search import SmoothSearch
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.scan import Unknown
 from diffnaf.inverse.problem import Problem
@@ -15,7 +17,8 @@ from diffnaf.runtime.progress import steps
 from diffnaf.runtime.settings import Settings
 
 PARTS: frozenset[Unknown] = frozenset(["sources", "wobble"])
-_STATIONARY, _TURNTABLE, _ROUGHLY = (56, 8), (40, 4), (32, 5)  # the grid's size, and the rounds
+_STATIONARY, _TURNTABLE = (56, 8), (40, 4)  # the grid's size, and the rounds
+_SIMPLER = 0.85  # of the sources' moves; panels that are right leave about 0.95 of them
 
 
 @dataclass(frozen=True)
@@ -34,35 +37,28 @@ def aligned(problem: Problem, stated: Geometry, parts: frozenset[Unknown], setti
     size, rounds = _STATIONARY if "sources" in parts else _TURNTABLE
     fit = RoughFit(problem.coarse(size, all_views=True))
     moves = [make(stated) for part, make in (("sources", source_move), ("wobble", wobble_move)) if part in parts]
-    # Panels that are free take up some of their sources' errors too, so they are moved only if that is better still.
-    choices = [moves, [panel_move(stated), *moves]] if "sources" in parts and stated.has_fixed_panels() else [moves]
-    left = "Calibration found no clearly better places for the sources, and left them."
-    best, least = Alignment(stated, (left,) if "sources" in parts else ()), fit.cost(stated)
-    for choice in choices:
-        searches = _searched(fit, stated, choice, rounds, settings)
-        found = _moved(stated, searches)
-        if (cost := fit.cost(found)) < BETTER * least:
-            notes = tuple(move.describe(each.amounts) for move, each in zip(choice, searches, strict=True))
-            doubts = doubts_on_sources if "sources" in parts else doubts_on_wobble
-            best, least = Alignment(found, notes, tuple(doubts(stated, found))), cost
-    return best
+    best = _searched(fit, stated, moves, rounds, settings)
+    if "sources" in parts and stated.has_fixed_panels():
+        # Free panels take up some of their sources' errors too, and the views hardly tell which is right.
+        with_panels = _searched(fit, stated, [panel_move(stated), *moves], rounds, settings)
+        fewer, more = (np.linalg.norm(each.geometry.source - stated.source) for each in (with_panels, best))
+        best = with_panels if fewer < _SIMPLER * more else best
+    if fit.cost_ratio(best.geometry, stated) > BETTER:
+        left = "Calibration found no clearly better places for the sources, and left them."
+        return Alignment(stated, (left,) if "sources" in parts else ())
+    doubts = doubts_on_sources if "sources" in parts else doubts_on_wobble
+    return replace(best, doubts=tuple(doubts(stated, best.geometry)))
 
 
-def roughly_aligned(problem: Problem, settings: Settings) -> Geometry:
-    """The sources, well enough for the beam's physics to show."""
-    stated, (size, rounds) = problem.scan.geometry, _ROUGHLY
-    fit = RoughFit(problem.coarse(size, all_views=True))
-    return _moved(stated, _searched(fit, stated, [source_move(stated)], rounds, settings))
-
-
-def _searched(fit: RoughFit, stated: Geometry, moves: Sequence[Move], rounds: int, settings: Settings) -> list[Search]:
-    searches: list[Search] = [SmoothSearch(fit, stated, move) for move in moves]
+def _searched(fit: RoughFit, stated: Geometry, moves: Sequence[Move], rounds: int, settings: Settings) -> Alignment:
+    searches = [SmoothSearch(fit, stated, move) for move in moves]
     for _ in steps(settings.progress, "Aligning the views", rounds):
         settled = [each.step(_moved(stated, [other for other in searches if other is not each])) for each in searches]
         if all(settled):
             break
-    return searches
+    notes = tuple(move.describe(each.amounts) for move, each in zip(moves, searches, strict=True))
+    return Alignment(_moved(stated, searches), notes)
 
 
-def _moved(geometry: Geometry, searches: Sequence[Search]) -> Geometry:
+def _moved(geometry: Geometry, searches: Sequence[SmoothSearch]) -> Geometry:
     return reduce(lambda so_far, each: each.moved(so_far), searches, geometry)

@@ -95,11 +95,9 @@ class SmoothSearch(Search):
         return wanted[:, :count] @ wanted.mT
 
 
-def search(
-    fit: RoughFit, nominal: Geometry, move: Move, amounts: Floats, rounds: Iterable[int], kind: type[Search] = Search
-) -> Floats:
+def search(fit: RoughFit, nominal: Geometry, move: Move, amounts: Floats, rounds: Iterable[int]) -> Floats:
     """Better amounts, from these."""
-    searching = kind(fit, nominal, move, amounts)
+    searching = Search(fit, nominal, move, amounts)
     for _ in rounds:
         if searching.step(nominal):
             break

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from diffnaf.calibration.alignment import PARTS, Alignment, aligned, roughly_aligned
+from diffnaf.calibration.alignment import PARTS, Alignment, aligned
 from diffnaf.calibration.axis import calibrated_axis
 from diffnaf.calibration.restoration import restored, with_sources_evened
 from diffnaf.calibration.rough_fit import FEWEST_VIEWS
@@ -39,8 +39,6 @@ def calibrated(problem: Problem, settings: Settings) -> Calibration:
     if unknowns - PARTS:
         axis = calibrated_axis(problem, unknowns, settings)
     problem = placed(axis.geometry, *axis.notes, *axis.doubts)
-    if "sources" in unknowns and scan.corrections - {"blur"}:
-        problem = placed(roughly_aligned(problem, settings))
     problem, physics = restored(problem, settings)
     if "sources" in unknowns and "hardening" in scan.corrections:
         problem, physics = with_sources_evened(problem, physics)
