@@ -28,7 +28,6 @@ def variants(scan: diffnaf.Scan, grid: diffnaf.Grid, network: VolumeNetwork):
     yield "tv", unit * plain
     for steps in 1, 3, 6, 12:
         yield f"{steps} steps", unit * refine(network, given, usual, steps)
-    yield "One augmentation at each step", unit * refine(network, given, usual, augmentations=1)
     for noise_scale in 0.3, 1.0:
         yield (
             f"Noise of {noise_scale} standard deviations",

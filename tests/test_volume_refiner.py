@@ -12,15 +12,13 @@ from diffnaf.diffusion import winograd
 from diffnaf.diffusion.volume_network import VolumeArchitecture, VolumeNetwork
 from diffnaf.diffusion.weights import load_weights, save_weights
 from diffnaf.inverse.data_term import DataTerm
-from diffnaf.inverse.level import Level
 from diffnaf.inverse.noise import pixel_noise
-from diffnaf.inverse.tv_fit import TvFit
 from diffnaf.methods.plus import prediction
 from diffnaf.methods.plus.channels import InputChannels
-from diffnaf.methods.plus.confirmation import best_multiple, trust_in_views
+from diffnaf.methods.plus.confirmation import best_multiple
 from diffnaf.methods.plus.refiner import SHIPPED_WEIGHTS, correction
 from diffnaf.methods.plus.visibility import unseen_edges, worst_tilt
-from diffnaf.runtime.settings import CPU, Settings
+from diffnaf.runtime.settings import CPU
 from diffnaf.simulation.scanning import add_noise
 
 TRUTH = exact.values(exact.GRID)
@@ -70,11 +68,11 @@ def test_tiles_leave_no_seams(shape, monkeypatch):
     for parameter in network.parameters():  # large enough for the furthest voxel in reach to count
         torch.nn.init.normal_(parameter, std=1.5 * parameter[0].numel() ** -0.5)
     inputs = InputChannels(*torch.rand(5, *shape).double() + 0.1, torch.rand([-(-side // 2) for side in shape]), 1.0)
-    whole, passes = prediction.predict(network, inputs, torch.zeros(5).double(), -2, 1, 2), []
+    whole, passes = prediction.predict(network, inputs, torch.zeros(5).double(), -2, 5), []
     network.register_forward_hook(lambda *_: passes.append(1))
     monkeypatch.setattr(prediction, "LARGEST_TILE", 0.8 * np.prod(shape))
-    tiled = prediction.predict(network, inputs, torch.zeros(5).double(), -2, 1, 2)
-    assert len(passes) > 2
+    tiled = prediction.predict(network, inputs, torch.zeros(5).double(), -2, 5)
+    assert len(passes) > 1
     assert (tiled - whole).abs().max() < 1e-10 * whole.std()
 
 
@@ -130,14 +128,6 @@ def test_withheld_views_confirm_only_what_is_true(overshoot, multiple, sparse_sc
     assert best_multiple(judge, truth / 2, overshoot * truth / 2) == pytest.approx(multiple, abs=0.03)
 
 
-@pytest.mark.parametrize(("rings", "trusted"), [(0, True), (0.02, False)])
-def test_views_with_flaws_beyond_their_noise_are_trusted_less(rings, trusted, sparse_scan):
-    random = np.random.default_rng(0)
-    noisy = add_noise(sparse_scan.line_integrals, 1e4, random) + random.normal(0, rings, sparse_scan.geometry.shape[2])
-    level = Level(Scan(sparse_scan.geometry, noisy), exact.GRID, CPU)
-    assert (trust_in_views(level.data, TvFit(level, Settings()).volume(), level.noise) == 1) == trusted
-
-
 def test_the_default_is_ahead_of_tv(sparse_scan):
     noisy = add_noise(sparse_scan.line_integrals, 1e5, np.random.default_rng(0))
     assert decibels_over_tv(Scan(sparse_scan.geometry, noisy), TRUTH) > 0.8
@@ -150,20 +140,19 @@ def test_the_default_is_ahead_of_tv(sparse_scan):
         (exact.full_turn(70, pixel=2.2, detector_shape=(36, 46)), 1e6, exact.ELLIPSOIDS),
         (exact.full_turn(15), 50, exact.ELLIPSOIDS),
         (exact.full_turn(15), 1e5, METAL),
+        (exact.circle(np.arange(15) * 4), 1e5, exact.ELLIPSOIDS),
     ],
-    ids=["dense", "heavy noise", "metal"],
+    ids=["dense", "heavy noise", "metal", "60 degrees"],
 )
 def test_the_default_is_no_worse_than_tv_on_unusual_scans(geometry, photons, parts):
     noisy = add_noise(exact.line_integrals(geometry, parts), photons, np.random.default_rng(0))
     assert decibels_over_tv(Scan(geometry, noisy), exact.values(exact.GRID, parts)) > -0.2
 
 
-def test_on_60_degrees_the_refiner_is_left_out_and_tv_still_beats_least_squares():
-    geometry = exact.circle(np.arange(15) * 4)
-    scan = Scan(geometry, add_noise(exact.line_integrals(geometry), 1e5, np.random.default_rng(0)))
-    default, sart = (reconstruct(scan, name, grid=exact.GRID) for name in (None, "sart"))
-    assert default.record["kept_share"] == 0
-    assert exact.relative_error(default.values, TRUTH) < 0.89 * exact.relative_error(sart.values, TRUTH)  # 1 dB
+def test_rings_that_all_views_share_do_not_mislead_the_check(sparse_scan):
+    random = np.random.default_rng(0)
+    noisy = add_noise(sparse_scan.line_integrals, 1e4, random) + random.normal(0, 0.02, sparse_scan.geometry.shape[2])
+    assert decibels_over_tv(Scan(sparse_scan.geometry, noisy), TRUTH) > -0.2
 
 
 def test_on_a_limited_arc_the_refiner_runs_and_does_no_harm():

@@ -103,7 +103,7 @@ class VolumeLearner(Learner[VolumeNetwork]):
             random.uniform(0, 1) if random.random() < 0.1 else 0.0,
             partial(self._replay.add, truth),
         )
-        refine(self.network, given, settings, steps, augmentations=1, noise_scale=noise_scale, observe=remember)
+        refine(self.network, given, settings, steps, noise_scale=noise_scale, observe=remember)
 
 
 def _rollout_steps(share_done: float) -> int:

@@ -9,21 +9,7 @@ from torch.nn.functional import pad
 from diffnaf.core.resolution import pixels_per_voxel
 from diffnaf.inverse.data_term import DataTerm
 
-_BLUR_RANGE = (-0.08, 0.04)  # the variance of the views' blur less the projector's, in squared voxels
-_LEFT_BY_ANY_FIT = 0.004  # what a fit leaves even of a flawless scan
-_UNEXPLAINED, _TRUST = (1.0, 1.1), (1.0, 0.4)
-
-
-def trust_in_views(data: DataTerm, fitted: Tensor, noise: float) -> float:
-    """The largest share that these views can vouch for.
-
-    Where a fit leaves more unexplained than noise would, the scan has other flaws, such as rings or a wrong geometry.
-    Withheld views have them too, and on a measured scan they confirmed twice as much as was true.
-    """
-    # Random signs keep each view's residual from cancelling the others', which is what the fit has arranged.
-    signs = fitted.new_tensor(np.random.default_rng(0).choice([-1, 1], (len(data), 1, 1)))
-    left = float(data.model.adjoint(data.weigh(data.residual(fitted)).mul_(signs)).std())
-    return float(np.interp(left / np.hypot(noise, _LEFT_BY_ANY_FIT), _UNEXPLAINED, _TRUST))
+_BLUR_RANGE = (-0.02, 0.02)  # the variance of the views' blur less the projector's, in squared voxels
 
 
 def best_multiple(withheld: DataTerm, volume: Tensor, change: Tensor) -> float:

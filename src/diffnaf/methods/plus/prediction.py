@@ -14,27 +14,17 @@ _MIRRORS = ((), (-3, -2), (-2, -1), (-3,), (-1,), (-3, -2, -1), (-2,), (-3, -1))
 
 
 @torch.no_grad()
-def predict(
-    network: VolumeNetwork, inputs: InputChannels, conditions: Tensor, axis: int, step: int, augmentations: int
-) -> Tensor:
-    """The residual and its log std, averaged over 1 or 2 augmentations. `axis`, counted from the end, is put last.
+def predict(network: VolumeNetwork, inputs: InputChannels, conditions: Tensor, axis: int, step: int) -> Tensor:
+    """The residual and its log std. `axis`, counted from the end, is put last.
 
     Each step sees the volume mirrored another way, so that the network's own quirks do not add up.
     """
-    total = inputs.start.new_zeros(2, *inputs.start.shape)
-    for (box, inner), augmentation in product(
-        _tiles(inputs.start.shape, network.stride, network.reach), range(augmentations)
-    ):
-        mirrors, across = _MIRRORS[(step + 5 * augmentation) % len(_MIRRORS)], (-3, -3 + augmentation)
-
-        def turn(volume: Tensor, mirrors: tuple[int, ...] = mirrors, across: tuple[int, int] = across) -> Tensor:
-            return volume.movedim(axis, -1).transpose(*across).flip(mirrors)
-
-        for part, output in zip(total, network(inputs.stacked(box, turn)[None], conditions[None]), strict=True):
-            part[box][inner].add_(
-                output[0].flip(mirrors).transpose(*across).movedim(-1, axis)[inner], alpha=1 / augmentations
-            )
-    return total
+    outputs, mirrors = inputs.start.new_empty(2, *inputs.start.shape), _MIRRORS[step % len(_MIRRORS)]
+    for box, inner in _tiles(inputs.start.shape, network.stride, network.reach):
+        channels = inputs.stacked(box, lambda volume: volume.movedim(axis, -1).flip(mirrors))
+        for whole, tile in zip(outputs, network(channels[None], conditions[None]), strict=True):
+            whole[box][inner] = tile[0].flip(mirrors).movedim(-1, axis)[inner]
+    return outputs
 
 
 def _tiles(shape: torch.Size, stride: int, reach: int) -> Iterator[tuple[Box, Box]]:
@@ -53,6 +43,6 @@ def _tiles(shape: torch.Size, stride: int, reach: int) -> Iterator[tuple[Box, Bo
 
 def _spans(size: int, count: int, stride: int, margin: int) -> Iterator[tuple[slice, slice]]:
     for first, end in pairwise([*(size * number // count // stride * stride for number in range(count)), size]):
-        # A mirrored augmentation counts its strides from the far end, so that has to be in step with the volume's too.
+        # A mirrored tile counts its strides from the far end, so that has to be in step with the volume's too.
         low, high = max(first - margin, 0), min(end + margin + size % stride, size)
         yield slice(low, high), slice(first - low, end - low)

@@ -60,7 +60,6 @@ def refine(
     steps: int = STEPS,
     stage: str = "Refining",
     *,
-    augmentations: int = 2,
     noise_scale: float = 0.0,
     observe: Callable[[InputChannels, Tensor], None] | None = None,
 ) -> Tensor:
@@ -82,7 +81,7 @@ def refine(
         conditions = _conditions(given, step)
         if observe:
             observe(inputs, conditions)
-        residual, log_std = predict(network, inputs, conditions, axis, step, augmentations)
+        residual, log_std = predict(network, inputs, conditions, axis, step)
         return (inputs.consistent - residual).clamp_(min=0), log_std.exp().clamp_(*_STD_RANGE)
 
     mean, estimate, std = given.start, given.start.clone(), torch.full_like(given.start, _USUAL_STD)
