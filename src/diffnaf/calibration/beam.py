@@ -27,11 +27,14 @@ _BY_CHANCE = 4.0  # a significance, in squared deviations
 _OWN_ERROR = 0.013  # of the views' RMS: what flawless scans seem to need
 
 
-def beam_physics(level: CoarseLevel, corrections: Collection[Correction]) -> Physics:
-    """Shrunk by its own error, which is to nothing unless the views clearly ask for it."""
+def beam_physics(level: CoarseLevel, corrections: Collection[Correction], evened: bool = False) -> Physics:
+    """Shrunk by its own error, which is to nothing unless the views clearly ask for it.
+
+    Views that were `evened` have each been scaled to agree with the rest, so their sums tell nothing.
+    """
     if not (level.unit and level.scan.line_integrals.sum() > 0):
         return Physics()
-    family = _Family(level.scan, np.flatnonzero([kind in corrections for kind in _KINDS]))
+    family = _Family(level.scan, np.flatnonzero([kind in corrections for kind in _KINDS]), evened)
     views = level.scan.line_integrals
     changes = [(family.views(_PROBE * way) - views) / _PROBE for way in np.eye(len(family.free))]
     flat = np.reshape(changes, (len(changes), -1)).astype(float)
@@ -56,8 +59,8 @@ def beam_physics(level: CoarseLevel, corrections: Collection[Correction]) -> Phy
 class _Family:
     """The physics that the `free` ones among the amounts stand for."""
 
-    def __init__(self, scan: Scan, free: NDArray[np.intp]) -> None:
-        self._scan, self.free = scan, free
+    def __init__(self, scan: Scan, free: NDArray[np.intp], evened: bool) -> None:
+        self._scan, self.free, self._summed = scan, free, (1, 2) if evened else (0, 1, 2)
         sides = np.median(scan.geometry.pitch, 0) * scan.geometry.detector_shape
         self._widths = (_HALO_WIDTHS * max(np.sqrt(sides.prod()), 0.7 * sides.max())).tolist()
         self._air = ~in_shadow(maximum_filter(scan.line_integrals, 3, axes=(1, 2)), _AIR) & (scan.weights > 0)
@@ -75,7 +78,8 @@ class _Family:
     def views(self, amounts: Floats) -> Images:
         """At the scale that they had, since a change of scale explains nothing."""
         views = self.physics(amounts).undone(self._scan).line_integrals
-        return views * (self._scan.line_integrals.sum() / views.sum())
+        before, after = (each.sum(self._summed, keepdims=True) for each in (self._scan.line_integrals, views))
+        return views * np.divide(before, after, out=np.ones_like(after), where=after != 0)
 
 
 def _best_amounts(evidence: Evidence, products: Floats, free: NDArray[np.intp]) -> Floats:

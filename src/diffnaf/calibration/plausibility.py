@@ -46,12 +46,18 @@ def doubts_on_sources(stated: Geometry, found: Geometry) -> Iterator[str]:
     step = stated.pitch.min()
     slopes = (_pixels(stated, centre + step * np.eye(3)) - _pixels(stated, centre[None])) / step
     times = np.linspace(-0.5, 0.5, len(stated))[:, None, None]
-    at_rest, moving = (
-        np.concatenate(terms, 2).reshape(shifts.size, -1) for terms in ([slopes], [slopes, times * slopes])
-    )
-    place, path = (np.linalg.lstsq(terms, shifts.ravel())[0] for terms in (at_rest, moving))
-    before, after = (np.square(left - shifts.ravel()).sum() for left in (at_rest @ place, moving @ path))
-    if after < (1 - _STEADY_SHARE) * before:
+    panels = stated.panels() * stated.has_fixed_panels()
+    own = np.einsum("vp,ab->vapb", np.eye(panels.max() + 1)[panels], np.eye(2)).reshape(len(stated), 2, -1)
+
+    def left(*terms: np.ndarray) -> tuple[float, np.ndarray]:
+        design = np.concatenate(terms, 2).reshape(shifts.size, -1)
+        amounts = np.linalg.lstsq(design, shifts.ravel())[0]
+        return float(np.square(design @ amounts - shifts.ravel()).sum()), amounts
+
+    after, path = left(slopes, times * slopes)
+    # A few panels' own errors may line up by chance, so the motion has to show within each panel's views too.
+    within = left(slopes, own, times * slopes)[0] < (1 - _STEADY_SHARE / 2) * left(slopes, own)[0]
+    if within and after < (1 - _STEADY_SHARE) * left(slopes)[0]:
         yield (
             f"What calibration took for misplaced sources looks like an object that moved steadily, by about "
             f"{np.linalg.norm(path[3:]):.2g} mm from the first view to the last."

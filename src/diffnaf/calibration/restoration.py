@@ -22,8 +22,20 @@ _FAINTEST_RAY = 0.15  # of the largest weight
 _DEEP_SHADOW, _MARGIN = 0.6, 0.08  # of the large line integrals, and of the detector's side
 
 
-def restored(problem: Problem, settings: Settings) -> tuple[Problem, Physics]:
-    """With the scan's `corrections` made. The shadows keep their sum, since hardening leaves the scale open."""
+def restored(problem: Problem, settings: Settings, own_spectra: bool = False) -> tuple[Problem, Physics]:
+    """With the scan's `corrections` made. With `own_spectra`, the views come from several tubes."""
+    if not (own_spectra and "hardening" in problem.scan.corrections):
+        return _restored(problem, settings, ())
+    # The tubes' differences would pass for hardening, and hardening for them, so they are found before and after it.
+    problem, physics = _restored(problem, settings, source_scales(problem))
+    if not (scales := source_scales(problem)):
+        return problem, physics
+    note = f"Evened out the sources' spectra, by which their line integrals differed by {100 * np.std(scales):.2g} %."
+    return problem.with_scan(Physics(scales=scales).undone(problem.scan).noting(note)), replace(physics, scales=scales)
+
+
+def _restored(problem: Problem, settings: Settings, scales: tuple[float, ...]) -> tuple[Problem, Physics]:
+    """The shadows keep their sum, since hardening leaves the scale open. `scales` only help to find it."""
     scan, wanted = problem.scan, problem.scan.corrections
     if not wanted:
         return problem, Physics()
@@ -34,8 +46,9 @@ def restored(problem: Problem, settings: Settings) -> tuple[Problem, Physics]:
         names = " and ".join(sorted(sought))
         scan = scan.noting(f"Did not estimate {names}: in truncated views, matter outside passes for cupping.")
     elif sought and len(scan) >= FEWEST_VIEWS:
-        views = _well_measured(Physics(first.hardening).undone(sample))
-        found = beam.beam_physics(CoarseLevel(views, beam.SIZE, settings.device), sought)
+        sampled = tuple(scales[view] for view in problem.sampled if scales)
+        views = _well_measured(Physics(first.hardening, scales=sampled).undone(sample))
+        found = beam.beam_physics(CoarseLevel(views, beam.SIZE, settings.device), sought, bool(scales))
     physics = replace(found, hardening=stated or found.hardening, blur=first.blur, white_noise=first.white_noise)
     if physics == Physics():
         return problem.with_scan(scan.needing(())), physics
@@ -47,13 +60,6 @@ def restored(problem: Problem, settings: Settings) -> tuple[Problem, Physics]:
         undone.line_integrals[:] *= before.sum(dtype=float) / after.sum(dtype=float)
     notes = _notes(physics, before, after, scan.geometry.pitch.min())
     return problem.with_scan(undone.needing(()).noting(*notes)), physics
-
-
-def with_sources_evened(problem: Problem, physics: Physics) -> tuple[Problem, Physics]:
-    if not (scales := source_scales(problem)):
-        return problem, physics
-    note = f"Evened out the sources' spectra, by which their line integrals differed by {100 * np.std(scales):.2g} %."
-    return problem.with_scan(Physics(scales=scales).undone(problem.scan).noting(note)), replace(physics, scales=scales)
 
 
 def _blur_of(scan: Scan) -> Physics:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from diffnaf.calibration.alignment import PARTS, Alignment, aligned
 from diffnaf.calibration.axis import calibrated_axis
-from diffnaf.calibration.restoration import restored, with_sources_evened
+from diffnaf.calibration.restoration import restored
 from diffnaf.calibration.rough_fit import FEWEST_VIEWS
 from diffnaf.core.geometry import Geometry
 from diffnaf.inverse.physics import Physics
@@ -39,9 +39,7 @@ def calibrated(problem: Problem, settings: Settings) -> Calibration:
     if unknowns - PARTS:
         axis = calibrated_axis(problem, unknowns, settings)
     problem = placed(axis.geometry, *axis.notes, *axis.doubts)
-    problem, physics = restored(problem, settings)
-    if "sources" in unknowns and "hardening" in scan.corrections:
-        problem, physics = with_sources_evened(problem, physics)
+    problem, physics = restored(problem, settings, "sources" in unknowns)
     parts = aligned(problem, axis.geometry, unknowns & PARTS, settings)
     return Calibration(
         placed(parts.geometry, *parts.notes, *parts.doubts),
