@@ -9,7 +9,7 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from diffnaf.core.errors import InputError
-from diffnaf.core.geometry import Geometry, Views
+from diffnaf.core.geometry import Floats, Geometry, Views
 from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import pixels_per_voxel
 from diffnaf.core.scan import Images, Scan
@@ -17,6 +17,7 @@ from diffnaf.core.scan import Images, Scan
 _POWER_STEPS = 8
 _ROUGH_STEPS = 5
 _PIXELS_PER_BATCH = {"cpu": 2**18, "cuda": 2**24}  # to stay in the cache, and to bound the FFT's memory
+_BLUR = 0.2  # of voxels and the projector together, in squared voxels
 _BOOST = np.array([0.16, 0.08])  # in squared voxels, across rows and along them, where aliasing is worse
 
 
@@ -110,6 +111,15 @@ class DataTerm:
                 filtered[:, 1:].add_(rises)
             torch.mul(roots, filtered, out=target)
         return weighed
+
+    def volume_products(self, terms: list[Tensor]) -> Floats:
+        """[term, term], of some views: about as their volumes' products go, with the projector's blur made up for."""
+        spectra = torch.fft.rfft2(torch.stack(terms) * self._root_weights)
+        (rows, columns), per_voxel = terms[0].shape[1:], pixels_per_voxel(self.model.geometry, self.model.grid)
+        down, across = np.ix_(np.fft.fftfreq(rows) * per_voxel[0], np.fft.rfftfreq(columns) * per_voxel[1])
+        gains = across * np.exp(4 * np.pi**2 * _BLUR * ((down**2).clip(max=0.25) + (across**2).clip(max=0.25)))
+        flat = torch.view_as_real(spectra * terms[0].new_tensor(gains**0.5)).flatten(1).double()
+        return (flat @ flat.T).cpu().numpy()
 
     def residual(self, volume: Tensor) -> Tensor:
         return self.model(volume).sub_(self.measured)

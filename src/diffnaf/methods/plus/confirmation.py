@@ -1,7 +1,6 @@
 """How much of a change to a volume is borne out by views that had no part in it."""
 
 import numpy as np
-import torch
 from scipy.optimize import lsq_linear
 from torch import Tensor
 from torch.nn.functional import pad
@@ -18,11 +17,9 @@ def best_multiple(withheld: DataTerm, volume: Tensor, change: Tensor) -> float:
     No scanner is exactly as sharp as the projector. A little blur is fitted too, or any change that happened to
     mimic it would be rewarded.
     """
-    judge = withheld.with_full_ramp()
-    predicted = judge.model(volume)
-    terms = [judge.model(change), _blurring(predicted, judge), judge.measured - predicted]
-    products = np.array(
-        [[float((term * weighed).sum(dtype=torch.float64)) for term in terms] for weighed in map(judge.weigh, terms)]
+    predicted = withheld.model(volume)
+    products = withheld.volume_products(
+        [withheld.model(change), _blurring(predicted, withheld), withheld.measured - predicted]
     )
     if not (np.isfinite(products).all() and products[0, 0] > 0):
         return 0.0

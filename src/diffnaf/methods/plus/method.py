@@ -40,7 +40,8 @@ def diff_naf_plus(problem: Problem, settings: Settings) -> Result:
     trial = refine(network, given, settings, steps, f"Refining {WITHOUT_SOME_VIEWS}")
     # What faces a gap in the arc is changed too, and no view can judge it.
     judged = 1 - worst_tilt(level.scan.geometry, level.grid) / 90
-    share = float(np.clip(judged * best_multiple(data[level.withheld], plain_trial, trial - plain_trial), 0, 1))
+    confirmed = best_multiple(level.data[level.withheld], plain_trial, trial - plain_trial)
+    share = float(np.clip(judged * confirmed, 0, 1))
     log.info("Withheld views confirm %.0f %% of the refiner's change to the TV result, and that is kept.", 100 * share)
     if not share:
         return _unrefined(fit)
