@@ -12,6 +12,7 @@ from diffnaf.diffusion import winograd
 from diffnaf.diffusion.volume_network import VolumeArchitecture, VolumeNetwork
 from diffnaf.diffusion.weights import load_weights, save_weights
 from diffnaf.inverse.data_term import DataTerm
+from diffnaf.inverse.level import Level
 from diffnaf.inverse.noise import pixel_noise
 from diffnaf.methods.plus import prediction
 from diffnaf.methods.plus.channels import InputChannels
@@ -124,7 +125,8 @@ def test_a_single_rows_noise_is_told_too():
 
 @pytest.mark.parametrize(("overshoot", "multiple"), [(1, 1), (4, 0.25), (-1, -1), (0, 0)])
 def test_withheld_views_confirm_only_what_is_true(overshoot, multiple, sparse_scan):
-    judge, truth = term(sparse_scan[:2], exact.GRID), torch.from_numpy(TRUTH)
+    level, truth = Level(sparse_scan, exact.GRID, CPU), torch.from_numpy(TRUTH)
+    judge, truth = level.data[level.withheld], truth / level.unit
     assert best_multiple(judge, truth / 2, overshoot * truth / 2) == pytest.approx(multiple, abs=0.03)
 
 

@@ -6,13 +6,15 @@ from functools import reduce
 
 import numpy as np
 
-from diffnaf.calibration.moves import Move, panel_move, source_move, wobble_move
+from diffnaf.calibration.moves import Move, is_short_arc, panel_move, source_move, wobble_move
 from diffnaf.calibration.plausibility import doubts_on_sources, doubts_on_wobble
 from diffnaf.calibration.rough_fit import BETTER, RoughFit
 from diffnaf.calibration.search import SmoothSearch
 from diffnaf.core.geometry import Geometry
+from diffnaf.core.resolution import upright
 from diffnaf.core.scan import Unknown
 from diffnaf.inverse.problem import Problem
+from diffnaf.inverse.truncation import is_truncated
 from diffnaf.runtime.progress import steps
 from diffnaf.runtime.settings import Settings
 
@@ -32,6 +34,9 @@ class Alignment:
 
 def aligned(problem: Problem, stated: Geometry, parts: frozenset[Unknown], settings: Settings) -> Alignment:
     """Coarse features find the moves, and edges judge them: they are kept only if they make the TV fit cheaper."""
+    # Coarse features agree only where they are all in sight, and on a short arc a shift passes for depth.
+    if "wobble" in parts and (is_short_arc(stated) or is_truncated(upright(problem.scan))):
+        parts -= {"wobble"}
     if not parts:
         return Alignment(stated)
     size, rounds = _STATIONARY if "sources" in parts else _TURNTABLE

@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 from diffnaf.core.resolution import pixels_per_voxel
 from diffnaf.inverse.data_term import DataTerm
 
-_BLUR_RANGE = (-0.02, 0.02)  # the variance of the views' blur less the projector's, in squared voxels
+_BLUR_RANGE = (-0.08, 0.04)  # the variance of the views' blur less the projector's, in squared voxels
 
 
 def best_multiple(withheld: DataTerm, volume: Tensor, change: Tensor) -> float:
