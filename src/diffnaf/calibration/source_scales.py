@@ -24,8 +24,8 @@ def source_scales(problem: Problem) -> tuple[float, ...]:
     for _ in range(_ROUNDS):
         seen = fit.data.model(fit.fit(geometry, _ITERATIONS)).cpu().numpy()
         # All views of one object agree on its mass, so the volume cannot take up their scales.
-        sums = [np.bincount(sources, views.sum((1, 2), where=shadow)) for views in (measured, seen)]
-        scales = np.divide(*sums, out=np.ones_like(sums[0]), where=sums[0] > 0)[sources]
+        read, mass = (np.bincount(sources, views.sum((1, 2), where=shadow)) for views in (measured, seen))
+        scales = np.divide(read, mass, out=np.ones_like(read), where=(read > 0) & (mass > 0))[sources]
         scales /= scales.mean()
         fit.data = fit.data.measuring((measured / scales[:, None, None]).astype(np.float32))
     return tuple(scales.tolist()) if fit.cost(geometry) < BETTER * before else ()

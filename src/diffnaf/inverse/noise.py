@@ -15,11 +15,10 @@ def pixel_noise(scan: Scan) -> float:
     """The deviation of a line integral of weight 1 in the object's shadow."""
     scan = scan[:: scan.weights.size // _ENOUGH_PIXELS + 1]
     values = np.where(trusted(scan), scan.line_integrals, np.nan)
-    if values.shape[1] > 2:
-        rough, inner = roughness(values), np.s_[:, 1:-1, 1:-1]
-    else:
-        rough, inner = np.diff(values, 4) / np.sqrt(70), np.s_[:, :, 2:-2]
-    return deviation((rough * np.sqrt(scan.weights[inner]))[in_shadow(scan.line_integrals)[inner]])
+    weights, shadow = np.sqrt(scan.weights), in_shadow(scan.line_integrals)
+    if values.shape[1] < 3:
+        return deviation((np.diff(values, 4) / np.sqrt(70) * weights[..., 2:-2])[shadow[..., 2:-2]])
+    return deviation((roughness(values) * weights[:, 1:-1, 1:-1])[shadow[:, 1:-1, 1:-1]])
 
 
 def trusted(scan: Scan) -> np.ndarray:
