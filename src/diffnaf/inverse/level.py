@@ -83,7 +83,7 @@ class CoarseLevel(Level):
     def __init__(self, scan: Scan, size: int, device: torch.device) -> None:
         box, self._on_its_side = field_of_view(scan.geometry), lies_on_its_side(scan.geometry)
         wanted, finest = box.extent.max() / size, scan.geometry.pitch_at(box.centre).min()
-        grid, self.is_finest = box.with_voxel(max(wanted, finest)), wanted <= finest
+        grid = box.with_voxel(max(wanted, finest))
         self._binning = binning_for(scan.geometry, grid)
         binned = upright(scan.binned(self._binning))
         grid = object_box(binned, grid).capped(_MOST_GROWTH * size**3)

@@ -74,9 +74,8 @@ class TvFit:
         return self.level.unit * self.volume(all_views=all_views)
 
     def release(self) -> None:
-        """Free the solver's state, and all volumes but those at the chosen weight."""
+        """Free the solver's state."""
         self._nearest_trial = None
-        self._volumes = {key: volume for key, volume in self._volumes.items() if key[0] == self.weight}
 
     def _show(self, stage: str, volume: Tensor) -> None:
         self._settings.budget.show_volume(stage, lambda: self.level.unit * volume, finished=True)
