@@ -151,6 +151,13 @@ def test_the_default_is_no_worse_than_tv_on_unusual_scans(geometry, photons, par
     assert decibels_over_tv(Scan(geometry, noisy), exact.values(exact.GRID, parts)) > -0.2
 
 
+def test_on_60_degrees_the_default_still_beats_least_squares():
+    geometry = exact.circle(np.arange(15) * 4)
+    scan = Scan(geometry, add_noise(exact.line_integrals(geometry), 1e5, np.random.default_rng(0)))
+    default, sart = (reconstruct(scan, name, grid=exact.GRID) for name in (None, "sart"))
+    assert exact.relative_error(default.values, TRUTH) < 0.89 * exact.relative_error(sart.values, TRUTH)  # 1 dB
+
+
 def test_rings_that_all_views_share_do_not_mislead_the_check(sparse_scan):
     random = np.random.default_rng(0)
     noisy = add_noise(sparse_scan.line_integrals, 1e4, random) + random.normal(0, 0.02, sparse_scan.geometry.shape[2])
