@@ -20,7 +20,7 @@ from .io.volumes import save_volume as save_volume
 from .methods.catalogue import add_field as add_field
 from .methods.catalogue import add_method as add_method
 from .methods.fields.field import Field as Field
-from .pipeline.reconstruction import calibrate as calibrate
+from .pipeline.calibration import calibrate as calibrate
 from .preparation.steps import prepare_scan as prepare_scan
 from .projector import Projector as Projector
 from .report.inspection import inspect as inspect

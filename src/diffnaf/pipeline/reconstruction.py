@@ -1,23 +1,22 @@
 """From a scan to a volume, by any method."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
-from diffnaf.calibration.alignment import PARTS
 from diffnaf.calibration.angles import misstated_angles
 from diffnaf.calibration.hardening import with_hardening_corrected
 from diffnaf.calibration.mismatch import judge_mismatch, unexplained_share
 from diffnaf.calibration.steps import Calibration, calibrated
 from diffnaf.core.default_box import box_after_calibration, default_box
 from diffnaf.core.errors import GeometryError
-from diffnaf.core.field_of_view import check_placement, field_of_view
+from diffnaf.core.field_of_view import check_placement
 from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import binning_for
-from diffnaf.core.scan import Scan, Unknown
+from diffnaf.core.scan import Scan
 from diffnaf.core.volume import Volume
 from diffnaf.inverse.problem import Problem
 from diffnaf.methods.catalogue import METHODS, Method
@@ -25,8 +24,7 @@ from diffnaf.methods.result import Result
 from diffnaf.pipeline.checkpoints import Checkpoints, fingerprint, scan_hash
 from diffnaf.pipeline.job import Job
 from diffnaf.pipeline.record import make_record
-from diffnaf.runtime.devices import choose_device, explaining_memory_errors
-from diffnaf.runtime.progress import Progress, silent
+from diffnaf.runtime.devices import explaining_memory_errors
 from diffnaf.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -44,26 +42,6 @@ class Reconstruction:
     calibration: Calibration
     unexplained: float
     times: dict[str, float]
-
-
-@explaining_memory_errors()
-def calibrate(
-    scan: Scan,
-    unknowns: Iterable[Unknown] | None = None,
-    *,
-    device: str | torch.device | None = None,
-    progress: Progress = silent,
-) -> Scan:
-    """The scan with its geometry corrected, as `reconstruct` does first. Its notes say what changed.
-
-    `unknowns` take the place of the scan's own: "sense", "offset", "roll", "height", "sources" or "wobble".
-    """
-    scan = scan if unknowns is None else replace(scan, unknowns=frozenset(unknowns))
-    settings = Settings(choose_device(device), progress=progress)
-    # The corrections help the alignment, and no more of them is kept.
-    problem = Problem(scan if scan.unknowns & PARTS else scan.needing(()), field_of_view(scan.geometry), settings)
-    calibration = calibrated(problem, settings)
-    return scan.placed(calibration.problem.scan.geometry).noting(*calibration.notes)
 
 
 @explaining_memory_errors()

@@ -9,9 +9,9 @@ from diffnaf.core.default_box import box_after_calibration, box_around, may_outg
 from diffnaf.core.grid import Grid
 from diffnaf.core.scan import Scan
 from diffnaf.io.scans import Source
+from diffnaf.pipeline.calibration import calibrate
 from diffnaf.pipeline.framing import stated_box
 from diffnaf.pipeline.job import Job
-from diffnaf.pipeline.reconstruction import calibrate
 from diffnaf.runtime.progress import quiet
 from diffnaf.runtime.ranks import gathered, own_share
 

@@ -21,7 +21,7 @@ from diffnaf.inverse.surroundings import without_outside
 from diffnaf.inverse.truncation import object_box
 from diffnaf.io.scans import describe, open_scan
 from diffnaf.io.volumes import load_volume
-from diffnaf.pipeline.reconstruction import calibrate
+from diffnaf.pipeline.calibration import calibrate
 from diffnaf.projector import Projector
 from diffnaf.simulation.scanning import as_attenuation, simulate
 from diffnaf.study.plan import Plan
