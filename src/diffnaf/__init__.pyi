@@ -21,6 +21,7 @@ from .methods.catalogue import add_field as add_field
 from .methods.catalogue import add_method as add_method
 from .methods.fields.field import Field as Field
 from .pipeline.calibration import calibrate as calibrate
+from .pipeline.calibration import calibrate_scanner as calibrate_scanner
 from .preparation.steps import prepare_scan as prepare_scan
 from .projector import Projector as Projector
 from .report.inspection import inspect as inspect

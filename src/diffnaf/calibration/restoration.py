@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.ndimage import maximum_filter
+from scipy.spatial import KDTree
 
 from diffnaf.calibration import beam
 from diffnaf.calibration.detector_blur import LEAST_WHITE_NOISE, detector_blur
@@ -11,7 +12,7 @@ from diffnaf.calibration.rough_fit import FEWEST_VIEWS
 from diffnaf.calibration.source_scales import source_scales
 from diffnaf.core.arrays import in_shadow
 from diffnaf.core.resolution import upright
-from diffnaf.core.scan import Scan
+from diffnaf.core.scan import Known, Scan
 from diffnaf.inverse.level import CoarseLevel
 from diffnaf.inverse.physics import Physics
 from diffnaf.inverse.problem import Problem
@@ -24,7 +25,11 @@ _DEEP_SHADOW, _MARGIN = 0.6, 0.08  # of the large line integrals, and of the det
 
 def restored(problem: Problem, settings: Settings, own_spectra: bool = False) -> tuple[Problem, Physics]:
     """With the scan's `corrections` made. With `own_spectra`, the views come from several tubes."""
-    if not (own_spectra and "hardening" in problem.scan.corrections):
+    if "hardening" not in problem.scan.corrections:
+        return _restored(problem, settings, ())
+    if problem.scan.known.source_scales:
+        return _with_known_spectra(problem, settings)
+    if not own_spectra:
         return _restored(problem, settings, ())
     # The tubes' differences would pass for hardening, and hardening for them, so they are found before and after it.
     problem, physics = _restored(problem, settings, source_scales(problem))
@@ -32,6 +37,33 @@ def restored(problem: Problem, settings: Settings, own_spectra: bool = False) ->
         return problem, physics
     note = f"Evened out the sources' spectra, by which their line integrals differed by {100 * np.std(scales):.2g} %."
     return problem.with_scan(Physics(scales=scales).undone(problem.scan).noting(note)), replace(physics, scales=scales)
+
+
+def scanners_own(problem: Problem, settings: Settings, own_spectra: bool) -> tuple[Known, list[str]]:
+    """What holds for other objects too, and notes on it. Hardening and scatter depend on the object's matter."""
+    scan, known, notes = problem.scan, problem.scan.known, []
+    if own_spectra and scan.geometry.sources().max():
+        physics = restored(problem, settings, own_spectra)[1]
+    else:
+        physics = _blur_of(scan[problem.sampled]) if "blur" in scan.corrections else Physics()
+    if physics.blur:
+        known = replace(known, blur=physics.blur)
+        notes.append(f"The detector's blur is {physics.blur / scan.geometry.pitch.min():.2g} pixels.")
+    if physics.scales:
+        rows = np.column_stack([scan.geometry.source, physics.scales])
+        rows = rows[np.unique(scan.geometry.sources(), return_index=True)[1]]
+        known = replace(known, source_scales=tuple(map(tuple, rows.tolist())))
+        notes.append(f"The sources' spectra make their line integrals differ by {100 * rows[:, 3].std():.2g} %.")
+    return known, notes
+
+
+def _with_known_spectra(problem: Problem, settings: Settings) -> tuple[Problem, Physics]:
+    """How much the spectra matter depends on the material too, so what the known scales leave is still sought."""
+    scan, table = problem.scan, np.array(problem.scan.known.source_scales)
+    scales = table[KDTree(table[:, :3]).query(scan.geometry.source)[1], 3]
+    evened = Physics(scales=tuple(scales.tolist())).undone(scan).knowing(replace(scan.known, source_scales=None))
+    problem, physics = restored(problem.with_scan(evened), settings, own_spectra=True)
+    return problem, replace(physics, scales=tuple((scales * (physics.scales or 1)).tolist()))
 
 
 def _restored(problem: Problem, settings: Settings, scales: tuple[float, ...]) -> tuple[Problem, Physics]:
@@ -65,7 +97,10 @@ def _restored(problem: Problem, settings: Settings, scales: tuple[float, ...]) -
 def _blur_of(scan: Scan) -> Physics:
     if scan.known.blur is None:
         return detector_blur(scan)
-    return Physics(blur=scan.known.blur, white_noise=LEAST_WHITE_NOISE) if scan.known.blur else Physics()
+    if not scan.known.blur:
+        return Physics()
+    # The share of white noise depends on each scan's dose.
+    return Physics(blur=scan.known.blur, white_noise=detector_blur(scan).white_noise or LEAST_WHITE_NOISE)
 
 
 def _well_measured(scan: Scan) -> Scan:

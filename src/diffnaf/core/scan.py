@@ -27,15 +27,20 @@ class Known:
     """What is known of a scanner, and so is not estimated. None is unknown.
 
     `hardening` is as `hardening_of` gives it. `blur` is the scintillator's deviation in mm, and `focal_spot` the
-    spot's full width at half maximum.
+    spot's full width at half maximum. `source_scales` has a row for each source: its x, y and z, by which any choice
+    of views finds it, and what its line integrals read over the usual source's.
     """
 
     hardening: tuple[float, float] | None = None
     blur: float | None = None
     focal_spot: float | None = None
+    source_scales: tuple[tuple[float, ...], ...] | None = None
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
+        if not all(len(row) == 4 and np.isfinite(row).all() and row[3] > 0 for row in self.source_scales or ()):
+            raise InputError("Each row of source_scales must have a source's x, y and z, and a scale above 0.")
+        for name in "hardening", "blur", "focal_spot":
+            value = getattr(self, name)
             if value is not None and not (np.isfinite(value) & np.greater_equal(value, 0)).all():
                 raise InputError(f"The {name} must be 0 or more, not {value}.")
 

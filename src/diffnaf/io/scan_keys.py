@@ -8,13 +8,15 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationInfo, field_validator, model_validator
 
 from diffnaf.core.errors import InputError
+from diffnaf.core.geometry import Geometry
 from diffnaf.core.scan import Correction, Known, Unknown
 from diffnaf.core.spectrum import hardening_of
+from diffnaf.io.rig import Rig
 from diffnaf.io.text import NUMBER, mm_per, read_text, to_number
 from diffnaf.io.toml_file import AnyCase, Each, FromZero, Number, Table, Text, Whole, listed, several, version_up_to
 from diffnaf.preparation.radiographs import Values
 
-FORMAT_VERSION = 1
+FORMAT_VERSION, CALIBRATED_VERSION = 1, 2  # a file states the lowest that has its keys
 _LENGTH = re.compile(rf"({NUMBER.pattern})\s*(\D*)")
 _RAW_TYPES = ("uint8", "uint16", "uint32", "int16", "int32", "float32", "float64")
 
@@ -54,6 +56,9 @@ TwoLengths = Annotated[tuple[Length, Length], several(2)]
 ThreeLengths = Annotated[tuple[Length, Length, Length], several(3)]
 RowsAndColumns = Annotated[tuple[Whole, Whole], several(2, repeat=False)]
 Patterns = Annotated[Each[Text], AfterValidator(lambda names, info: (info.context, names))]  # with their folder
+Rotation = Annotated[Literal["anticlockwise", "clockwise"], AnyCase]
+Views = Each[Annotated[list[Number], several(12, repeat=False)]]
+Axis = Annotated[list[Annotated[list[Number], several(3, repeat=False)]], several(2, repeat=False)]
 
 
 class AngleRange(Table):
@@ -78,6 +83,53 @@ class AngleRange(Table):
         return self.first + np.arange(count) * (self.step or 0 if self.arc is None else self.arc / count)
 
 
+class Calibrated(Table):
+    """A scanner's `Rig` as it was found and as it was stated, in mm. A turntable has its usual `angles` too."""
+
+    detector_shape: RowsAndColumns
+    rotation: Rotation = "anticlockwise"
+    angles: Each[Number] | None = None
+    axis: Axis | None = None
+    vectors: Views
+    nominal_axis: Axis | None = None
+    nominal_vectors: Views
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        turntable = [self.angles, self.axis, self.nominal_axis]
+        counts = {len(self.vectors), len(self.nominal_vectors), *[1] * any(turntable)}
+        if len(counts) > 1 or any(turntable) != all(turntable):
+            raise InputError("Some of it is missing. Restore the file, or calibrate again.")
+        return self
+
+    @classmethod
+    def of(cls, nominal: Rig, found: Rig, detector_shape: tuple[int, int], **turntable: Any) -> Self:
+        keys = turntable | {"axis": found.axis, "nominal_axis": nominal.axis, "detector_shape": detector_shape}
+        keys |= {"vectors": found.vectors.reshape(-1, 12), "nominal_vectors": nominal.vectors.reshape(-1, 12)}
+        return cls.model_validate({key: np.array(value).tolist() for key, value in keys.items()})
+
+    def rigs(self) -> tuple[Rig, Rig]:
+        """The nominal one, and the calibrated."""
+        nominal, found = (
+            Rig(np.reshape(vectors, (-1, 4, 3)), None if axis is None else np.array(axis))
+            for vectors, axis in ((self.nominal_vectors, self.nominal_axis), (self.vectors, self.axis))
+        )
+        return nominal, found
+
+    def applied(self, stated: Geometry) -> Geometry:
+        if stated.detector_shape != self.detector_shape:
+            raise InputError(
+                f"The scanner was calibrated with images of shape {self.detector_shape}, but these are "
+                f"{stated.detector_shape}. Calibrate it with images like these."
+            )
+        nominal, found = self.rigs()
+        return nominal.exchanged(stated, found)
+
+    def undone(self, geometry: Geometry) -> Geometry:
+        nominal, found = self.rigs()
+        return found.exchanged(geometry, nominal)
+
+
 class ScanKeys(Table):
     """Lengths are in mm. Any key may be left to the `scanner` file, so the reader asks for those that it `needs`."""
 
@@ -86,7 +138,7 @@ class ScanKeys(Table):
         **{"pitch": "pixel", "shape": "raw_shape", "dtype": "raw_type", "pattern": "images"},
     }
 
-    format_version: Annotated[Whole, version_up_to(FORMAT_VERSION)] = FORMAT_VERSION
+    format_version: Annotated[Whole, version_up_to(CALIBRATED_VERSION)] = FORMAT_VERSION
     scanner: Annotated[Path, BeforeValidator(_file)] | None = None
     unit: Annotated[float, BeforeValidator(lambda name: mm_per(str(name)))] | None = None  # before every length
     layout: Annotated[Literal["circle", "ring", "arrays", "vectors"], AnyCase] | None = None
@@ -98,7 +150,7 @@ class ScanKeys(Table):
     angles: Any = None  # a Path, an AngleRange or an array
     angle_unit: Annotated[Literal["degrees", "radians"], AnyCase] | None = None
     axis: Annotated[Literal["vertical", "horizontal"], AnyCase] = "vertical"
-    rotation: Annotated[Literal["anticlockwise", "clockwise"], AnyCase] = "anticlockwise"
+    rotation: Rotation = "anticlockwise"
     axis_offset: Length = 0.0
     level_offset: Length = 0.0
     roll: Number = 0.0
@@ -115,6 +167,8 @@ class ScanKeys(Table):
     hardening: Annotated[tuple[Number, Number], several(2, repeat=False)] | None = None
     blur: Length | None = None
     focal_spot: Length | None = None
+    source_scales: Each[Annotated[tuple[Number, ...], several(4, repeat=False)]] | None = None
+    calibrated: Calibrated | None = None
     images: Each[Text] | None = None
     flat: Patterns | None = None
     dark: Patterns | None = None
@@ -137,18 +191,18 @@ class ScanKeys(Table):
         if isinstance(value, str):
             return _file(value, info)
         if info.field_name == "vectors":
-            return np.array(TypeAdapter(Each[Annotated[list[Number], several(12, False)]]).validate_python(value))
+            return np.array(TypeAdapter(Views).validate_python(value))
         if isinstance(value, dict):
             return AngleRange.model_validate(value)
         return np.array(TypeAdapter(Each[Number]).validate_python(value))
 
     def known(self) -> Known:
-        if self.voltage is None and self.material is None and self.filter is None:
-            return Known(self.hardening, self.blur, self.focal_spot)
-        if self.hardening is not None:
-            raise InputError("Give either the hardening, or the voltage, material and filter that it follows from.")
-        hardening = hardening_of(self.needs("voltage"), self.needs("material").strip(), self.filter or ())
-        return Known(hardening, self.blur, self.focal_spot)
+        hardening = self.hardening
+        if not (self.voltage is None and self.material is None and self.filter is None):
+            if hardening is not None:
+                raise InputError("Give either the hardening, or the voltage, material and filter that it follows from.")
+            hardening = hardening_of(self.needs("voltage"), self.needs("material").strip(), self.filter or ())
+        return Known(hardening, self.blur, self.focal_spot, tuple(self.source_scales or ()) or None)
 
     def needs(self, key: str) -> Any:
         if (value := getattr(self, key)) is None:
@@ -157,11 +211,15 @@ class ScanKeys(Table):
 
 
 def read_keys(path: Path, text: str) -> ScanKeys:
-    """Those of a scan.toml, over those of the scanner's file that it names."""
-    own = ScanKeys.read(path, text)
-    if own.scanner is None:
-        return own
-    shared = ScanKeys.read(own.scanner, read_text(own.scanner))
-    if shared.scanner is not None:
-        raise InputError(f"{own.scanner}: A scanner's file cannot name another. Put its keys in one file.")
-    return shared.model_copy(update=own.stated())
+    """Those of a scan.toml, over those of the scanner's file that it names. A calibrated one may name its description.
+
+    The result's `scanner` is the file that describes the scanner by hand, if there is one.
+    """
+    keys = last = ScanKeys.read(path, text)
+    described = None
+    while (name := last.scanner) is not None:
+        shared = ScanKeys.read(name, read_text(name))
+        if described or (shared.calibrated and keys.calibrated):
+            raise InputError(f"{described or name}: A scanner's file cannot name another. Put its keys in one file.")
+        keys, last, described = shared.model_copy(update=keys.stated()), shared, None if shared.calibrated else name
+    return keys.model_copy(update={"scanner": described})

@@ -28,14 +28,17 @@ _KEYS_OF_LAYOUT = {
     "ring": (*_DISTANCES, "angles", "stagger"),
     "arrays": (*_DISTANCES, "angles", "sources", "source_spacing"),
     "vectors": ("vectors",),
+    "turntable": ("angles", "rotation"),  # a calibrated one
 }
+_OF_EACH_SCAN: frozenset[Unknown] = frozenset(["sense", "wobble"])
+_GEOMETRY = frozenset(["layout"]).union(*_KEYS_OF_LAYOUT.values())
 
 
 def read_scan_toml(path: Path, text: str) -> Description:
     keys = read_keys(path, text)
     refuse_unless_flat_cone(keys.beam == "parallel", keys.detector == "curved")
-    layout = keys.layout or ("circle" if keys.vectors is None else "vectors")
-    if stray := (keys.model_fields_set & set().union(*_KEYS_OF_LAYOUT.values())) - {*_KEYS_OF_LAYOUT[layout]}:
+    keys, layout = _with_layout(keys)
+    if stray := (keys.model_fields_set & _GEOMETRY) - {"layout", *_KEYS_OF_LAYOUT[layout]}:
         raise InputError(f"{min(stray)} has no meaning in the layout '{layout}'. Remove it, or name another layout.")
 
     def place(images: Stack) -> Geometry:
@@ -45,17 +48,17 @@ def read_scan_toml(path: Path, text: str) -> Description:
                 f"It describes {len(geometry)} views, but there are {len(images)} images. Give one image for each "
                 "view, and restore any that are missing."
             )
-        return geometry
+        return keys.calibrated.applied(geometry) if keys.calibrated else geometry
 
     facts: dict[str, Any] = {"layout": layout}
-    if layout != "vectors":
+    if layout not in ("vectors", "turntable"):
         check_distances(*map(keys.needs, _DISTANCES))
         facts |= {f"{key}_mm": keys.needs(key) for key in _DISTANCES}
         if layout == "circle" and not isinstance(keys.needs("angles"), AngleRange):
             facts |= angle_facts(_degrees(keys, 0))
     grid = Grid(keys.grid_shape, keys.needs("grid_voxel"), keys.grid_centre) if keys.grid_shape else None
     unknowns, assumed = _left_open(keys, layout)
-    is_turn = layout in ("circle", "ring") and not keys.rise_per_turn and isinstance(keys.angles, AngleRange)
+    is_turn = layout != "arrays" and not keys.rise_per_turn and isinstance(keys.angles, AngleRange)
     is_turn = is_turn and isclose(abs(keys.angles.extent()) * _degrees_per_unit(keys), 360, rel_tol=1e-3)
     return Description(
         "scan.toml",
@@ -72,7 +75,25 @@ def read_scan_toml(path: Path, text: str) -> Description:
     )
 
 
+def _with_layout(keys: ScanKeys) -> tuple[ScanKeys, str]:
+    """A calibrated scanner supplies what a scan leaves out of its nominal geometry."""
+    layout: str = keys.layout or ("circle" if keys.vectors is None else "vectors")
+    if (scanner := keys.calibrated) is None:
+        return keys, layout
+    stated, usual = keys.model_fields_set & _GEOMETRY, dict[str, Any]()
+    if scanner.axis is None and not stated:
+        layout, usual = "vectors", {"vectors": np.array(scanner.nominal_vectors), "unit": 1.0}
+    elif scanner.axis is not None and layout == "circle":
+        layout = "turntable" if stated <= {*_KEYS_OF_LAYOUT["turntable"]} else layout
+        usual = {"rotation": scanner.rotation} if "rotation" not in stated else {}
+        usual |= {"angles": np.array(scanner.angles), "angle_unit": "degrees"} if keys.angles is None else {}
+    return keys.model_copy(update=usual), layout
+
+
 def _left_open(keys: ScanKeys, layout: str) -> tuple[frozenset[Unknown], tuple[str, ...]]:
+    if keys.calibrated:
+        note = "The scanner's calibrated geometry takes the place of the nominal one."
+        return frozenset(keys.calibrate or ()) & _OF_EACH_SCAN, (note,)
     unstated: dict[Unknown, str] = {"sense": "rotation", "offset": "axis_offset", "roll": "roll"}
     unstated = {unknown: key for unknown, key in unstated.items() if key not in keys.stated() and layout == "circle"}
     assumed = (f"Not stated, and taken as anticlockwise or 0 to start with: {', '.join(unstated.values())}.",)
@@ -111,6 +132,9 @@ def _expected(keys: ScanKeys, layout: str) -> Expected:
 def _geometry(keys: ScanKeys, layout: str, views: int, shape: tuple[int, int]) -> Geometry:
     if layout == "vectors":
         return _vectors(keys, shape)
+    sign = -1 if keys.rotation == "clockwise" else 1
+    if layout == "turntable":
+        return Geometry(keys.needs("calibrated").rigs()[0].at(sign * _degrees(keys, views)), shape)
     distances = {key: keys.needs(key) for key in _DISTANCES}
     if layout == "ring":
         return source_ring(_degrees(keys, views), detector_shape=shape, stagger=keys.stagger, **distances)
@@ -122,7 +146,7 @@ def _geometry(keys: ScanKeys, layout: str, views: int, shape: tuple[int, int]) -
     across, along = (0, 1) if keys.axis == "horizontal" else (1, 0)
     table = Turntable(
         **distances,
-        degrees=_degrees(keys, views) * (-1 if keys.rotation == "clockwise" else 1),
+        degrees=sign * _degrees(keys, views),
         axis_column=(shape[across] - 1) / 2 + keys.axis_offset / distances["pixel"][across],
         central_row=(shape[along] - 1) / 2 + keys.level_offset / distances["pixel"][along],
         roll=keys.roll,

@@ -1,4 +1,4 @@
-"""Text files with a row of numbers for each view: vectors and angles."""
+"""Text files with a row of numbers for each view or bead: vectors, angles and centres."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Floats, Geometry
-from diffnaf.io.files import naming
+from diffnaf.io.files import naming, replacing
 from diffnaf.io.text import MOST_VIEWS, NUMBER, read_text, to_number
 
 Lines = list[tuple[int, str]]  # each with its number
@@ -33,6 +33,16 @@ def read_vectors(path: Path) -> Floats:
 
 def write_vectors(geometry: Geometry, path: Path) -> None:
     np.savetxt(path, geometry.vectors.reshape(-1, 12), "%.12g", header=f"{_MEANING} (mm)")
+
+
+def read_beads(path: Path) -> Floats:
+    """[beads, 3]."""
+    return _read_table(path, list(_lines(path)), 3, "x, y and z in mm for each bead")
+
+
+def write_beads(centres: Floats, path: Path) -> None:
+    with replacing(path) as draft:
+        np.savetxt(draft, centres, "%.6f", header="x y z (mm)")
 
 
 def read_angles(path: Path, unit: str | None = None) -> Floats:

@@ -1,18 +1,41 @@
-"""Calibrate a scan without reconstructing it."""
+"""Calibrate a scan without reconstructing it, or a scanner once for all its later scans."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 
 import torch
+from numpy.typing import ArrayLike
 
 from diffnaf.calibration.alignment import PARTS
+from diffnaf.calibration.angles import misstated_angles
+from diffnaf.calibration.beads import calibrated_on_beads, checked_beads
+from diffnaf.calibration.mismatch import CAUSES, SUSPECT, unexplained_share
+from diffnaf.calibration.part_moves import part_moves
+from diffnaf.calibration.restoration import scanners_own
+from diffnaf.calibration.rough_fit import FEWEST_VIEWS
+from diffnaf.calibration.scanner import calibrated_scanner, is_turntable
 from diffnaf.calibration.steps import calibrated
+from diffnaf.core.errors import GeometryError, InputError
 from diffnaf.core.field_of_view import field_of_view
+from diffnaf.core.geometry import Floats, Geometry
 from diffnaf.core.scan import Scan, Unknown
 from diffnaf.inverse.problem import Problem
+from diffnaf.io.files import check_writable, guarding_inputs, naming
+from diffnaf.io.scans import describe, open_scan
+from diffnaf.io.tables import read_beads
+from diffnaf.io.text import read_text
+from diffnaf.preparation.radiographs import Values
 from diffnaf.runtime.devices import choose_device, explaining_memory_errors
 from diffnaf.runtime.progress import Progress, silent
 from diffnaf.runtime.settings import Settings
+
+log = logging.getLogger(__name__)
+
+Place = str | PathLike[str]
+_MOST_TURNTABLE_VIEWS = 48
 
 
 @explaining_memory_errors()
@@ -20,16 +43,90 @@ def calibrate(
     scan: Scan,
     unknowns: Iterable[Unknown] | None = None,
     *,
+    beads: Place | ArrayLike | None = None,
     device: str | torch.device | None = None,
     progress: Progress = silent,
 ) -> Scan:
     """The scan with its geometry corrected, as `reconstruct` does first. Its notes say what changed.
 
     `unknowns` take the place of the scan's own: "sense", "offset", "roll", "height", "sources" or "wobble".
+    `beads` are a ball phantom's centres in mm, as rows of x, y and z or a file of them. The result is in their frame.
     """
     scan = scan if unknowns is None else replace(scan, unknowns=frozenset(unknowns))
+    if beads is not None:
+        found = calibrated_on_beads(scan, _centres(beads), is_turntable(scan.geometry, scan.unknowns))
+        return scan.placed(found.geometry).noting(*part_moves(scan.geometry, found.hardware), *found.notes)
     settings = Settings(choose_device(device), progress=progress)
     # The corrections help the alignment, and no more of them is kept.
-    problem = Problem(scan if scan.unknowns & PARTS else scan.needing(()), field_of_view(scan.geometry), settings)
-    calibration = calibrated(problem, settings)
+    calibration = calibrated(_problem(scan if scan.unknowns & PARTS else scan.needing(()), settings), settings)
     return scan.placed(calibration.problem.scan.geometry).noting(*calibration.notes)
+
+
+@guarding_inputs()
+@explaining_memory_errors()
+def calibrate_scanner(
+    scan: Place,
+    output: Place,
+    *,
+    beads: Place | ArrayLike | None = None,
+    values: Values | None = None,
+    device: str | torch.device | None = None,
+    progress: Progress = silent,
+) -> Scan:
+    """What `diffnaf calibrate` does: write the TOML file that later scans name as their `scanner`.
+
+    `beads` are as for `calibrate`; without them, the views alone are used. Returns the calibrated scan.
+    """
+    from diffnaf.io.scan_keys import ScanKeys, read_keys  # pydantic is slow to import
+    from diffnaf.io.scanner_file import save_scanner
+
+    if (output := Path(output)).suffix.lower() != ".toml" or output.name.lower().endswith("scan.toml"):
+        raise InputError(f"Cannot write a scanner to {output}. Give a name such as scanner.toml.")
+    centres, settings = None if beads is None else _centres(beads), Settings(choose_device(device), progress=progress)
+    source = open_scan(described := describe(Path(scan)), values)
+    keys = read_keys(described.path, read_text(described.path)) if described.format == "scan.toml" else ScanKeys()
+    check_writable(output)
+    if keys.calibrated:  # afresh, so that later scans still know their nominal views
+        described = replace(described, known=replace(described.known, blur=None, source_scales=None))
+        source = replace(source, description=described, geometry=keys.calibrated.undone(source.geometry))
+    turns = is_turntable(source.geometry, described.unknowns)
+    stated = source.read(min(source.distinct_views(), _MOST_TURNTABLE_VIEWS) if turns else None)
+
+    if centres is None:
+        geometry, notes = _by_the_views(stated, turns, settings)
+        steady = hardware = geometry
+    else:
+        found = calibrated_on_beads(stated, centres, turns)
+        geometry, steady, hardware, notes = found.geometry, found.steady, found.hardware, found.notes
+    known, physics = scanners_own(_problem(stated.placed(geometry), settings), settings, own_spectra=not turns)
+    notes = (*part_moves(stated.geometry, hardware), *notes, *physics)
+    rotation = keys.rotation if described.facts.get("layout") in ("circle", "turntable") else None
+    scanner = calibrated_scanner(source.geometry, stated.view_numbers, steady, turns, rotation)
+    save_scanner(output, scanner, known, keys.scanner, notes)
+    for note in notes:
+        log.info("%s", note)
+    return stated.placed(geometry).knowing(known).noting(*notes)
+
+
+def _by_the_views(scan: Scan, turns: bool, settings: Settings) -> tuple[Geometry, tuple[str, ...]]:
+    """Without a turntable's wobble, which no other scan would repeat."""
+    if len(scan) < FEWEST_VIEWS or not scan.line_integrals.any():
+        raise InputError(f"Without `beads`, calibration needs {FEWEST_VIEWS} views of an object.")
+    usual: frozenset[Unknown] = frozenset(["offset", "roll"] if turns else ["sources"])
+    calibration = calibrated(_problem(replace(scan, unknowns=scan.unknowns - {"wobble"} or usual), settings), settings)
+    share = unexplained_share(problem := calibration.problem)
+    finding = f"The geometry leaves {100 * share:.1f} % of the views' coarse features unexplained, beyond their noise."
+    if (fault := misstated_angles(problem, scan.geometry)) or share > SUSPECT:
+        raise GeometryError(fault or f"{finding} Likely causes: {CAUSES}.")
+    return problem.scan.geometry, (*calibration.notes, finding)
+
+
+def _problem(scan: Scan, settings: Settings) -> Problem:
+    return Problem(scan, field_of_view(scan.geometry), settings)
+
+
+def _centres(beads: Place | ArrayLike) -> Floats:
+    if not isinstance(beads, str | PathLike):
+        return checked_beads(beads)
+    with naming(Path(beads)):
+        return checked_beads(read_beads(Path(beads)))

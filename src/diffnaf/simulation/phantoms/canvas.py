@@ -16,7 +16,7 @@ from diffnaf.core.grid import Grid
 from diffnaf.core.volume import Volume
 
 Values = NDArray[np.floating]
-_SIDE_MM = 100.0
+SIDE_MM = 100.0
 _SAMPLES_PER_GRAIN = 3
 
 
@@ -38,7 +38,7 @@ class Canvas:
         self._axes = Grid(self.values.shape, self.voxel).axes()
 
     def volume(self) -> Volume:
-        return Volume(self.values, Grid(self.values.shape, _SIDE_MM / len(self.values)))
+        return Volume(self.values, Grid(self.values.shape, SIDE_MM / len(self.values)))
 
     def coordinates(self, basis: Floats, centre: ArrayLike = (0, 0, 0), box: tuple[slice, ...] = ()) -> list[Values]:
         """The voxels' offsets from a centre, times each column of `basis`."""
@@ -55,17 +55,19 @@ class Canvas:
         inner = (coarse / coarse.std())[tuple(slice(margin, margin + count) for count in shape)]
         return interpolate(torch.from_numpy(inner)[None, None], self.values.shape, mode="trilinear")[0, 0].numpy()
 
-    def cover(self, depth: Values, attenuation: float | Values) -> None:
+    def cover(self, depth: Values, attenuation: float | Values, box: tuple[slice, ...] = ()) -> None:
         """Paint where `depth` is positive, with an edge one voxel wide."""
-        self.values += (depth / self.voxel + 0.5).clip(0, 1) * (attenuation - self.values)
+        self.values[box] += (depth / self.voxel + 0.5).clip(0, 1) * (attenuation - self.values[box])
+
+    def box(self, centre: Floats, reach: Floats) -> tuple[slice, ...]:
+        ends = zip(self._axes, centre - reach, centre + reach, strict=True)
+        return tuple(slice(*np.searchsorted(axis, (low, high))) for axis, low, high in ends)
 
     def paint(self, solids: Iterable[Solid]) -> Self:
         """Later solids replace earlier ones."""
         for solid in solids:
             rotation, centre = Rotation.from_rotvec(solid.turn, degrees=True).as_matrix(), np.asarray(solid.centre)
-            reach = np.abs(rotation) @ solid.radii
-            ends = zip(self._axes, centre - reach, centre + reach, strict=True)
-            box = tuple(slice(*np.searchsorted(axis, (low, high))) for axis, low, high in ends)
+            box = self.box(centre, np.abs(rotation) @ solid.radii)
             u, v, w = (along**2 for along in self.coordinates(rotation / solid.radii, centre, box))
             radial = np.maximum(u, v) if solid.kind == "box" else u + v
             inside = (radial + w if solid.kind == "ellipsoid" else np.maximum(radial, w)) <= 1
