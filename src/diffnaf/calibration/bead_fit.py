@@ -51,17 +51,17 @@ class BeadFit:
             part(self._source_moved, 3, every if is_turntable else stated.sources(), _PART),
             part(self._panel_moved, 6, every if is_turntable else stated.panels(), _PART),
         ]
-        self._wobble = [part(self._both_moved, 6, each, _WOBBLE)] * is_turntable
         self._phantom = [part(self._both_moved, 6, every, _PHANTOM)]
-        self._parts = self._hardware + self._wobble + self._phantom
+        self._parts = self._hardware + [part(self._both_moved, 6, each, _WOBBLE)] * is_turntable + self._phantom
 
     def geometry(self) -> Geometry:
         """In the beads' frame."""
-        return self._in_beads_frame(self._moved(self._parts))
+        turned = self._moved(self._parts) @ self._pose.rotation.as_matrix().T
+        return Geometry(turned, self._stated.detector_shape).shifted(self._pose.translation)
 
-    def steady(self) -> Geometry:
-        """The same without the wobble, which no other scan would repeat."""
-        return self._in_beads_frame(self._moved(self._hardware + self._phantom))
+    def leave_out_wobble(self) -> None:
+        """No other scan would repeat it."""
+        self._parts = self._hardware + self._phantom
 
     def hardware(self) -> Geometry:
         """In the stated frame, as nearly as the parts' moves allow."""
@@ -77,11 +77,11 @@ class BeadFit:
             return
         deviations = np.hypot(deviations[used], np.median(deviations[used]))[:, None]
         prior = np.concatenate([np.full(part.amounts.size, part.likely**-2) for part in self._parts])
+        slopes = self._jacobian(used)  # the moves are small, so it hardly changes
         for _ in range(_ROUNDS):
             errors = (found - shadows(self.geometry(), self._beads))[used]
             scales = np.maximum(deviations * deviation(errors / deviations), _FINEST)
             weights = scales**-2 / (1 + np.square(errors / scales / _CAUCHY).sum(1, keepdims=True))
-            slopes = self._jacobian(used)
             weighted = slopes.T * weights.repeat(2)
             amounts = np.concatenate([part.amounts.ravel() for part in self._parts])
             normal = (weighted @ slopes + sparse.diags_array(prior)).tocsc()
@@ -124,10 +124,6 @@ class BeadFit:
         vectors = vectors @ Rotation.from_rotvec(amounts[:, 3:]).as_matrix().mT
         vectors[:, :2] += self._middle + self._length * amounts[:, None, :3]
         return vectors
-
-    def _in_beads_frame(self, vectors: Floats) -> Geometry:
-        turned = Geometry(vectors @ self._pose.rotation.as_matrix().T, self._stated.detector_shape)
-        return turned.shifted(self._pose.translation)
 
 
 def shadows(geometry: Geometry, points: Floats) -> Floats:

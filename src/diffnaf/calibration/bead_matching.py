@@ -13,11 +13,12 @@ from diffnaf.core.geometry import Floats, Geometry
 
 _MOST_VIEWS, _PAIRS_OF_VIEWS = 24, 8
 _TRIANGLES, _POSES_PER_TRIANGLE, _POSES_REFINED = 24, 200, 100
+_BY_CHANCE = 0.5  # of the best support
 _AS_GOOD = 0.5  # beads
 
 
-def triangulated(geometry: Geometry, spots: Sequence[Floats], count: int, reach: float) -> tuple[Floats, float]:
-    """Up to `count` points that show as spots in the most views, and their support. Rays may miss by `reach` mm."""
+def triangulated(geometry: Geometry, spots: Sequence[Floats], reach: float) -> tuple[Floats, float]:
+    """The points that show as spots in the most views, and their support. Rays may miss by `reach` mm."""
     some = every_nth(len(geometry), _MOST_VIEWS)
     geometry, spots = geometry[some], spots[some]
     rays = [_unit(geometry[view : view + 1].rays(*each.T)[0]) for view, each in enumerate(spots)]
@@ -29,8 +30,8 @@ def triangulated(geometry: Geometry, spots: Sequence[Floats], count: int, reach:
         offsets = points - source
         squared_misses = np.square(offsets).sum(1) - np.square(offsets @ directions.T).max(1, initial=0)
         support += (1 - np.sqrt(squared_misses.clip(min=0)) / reach).clip(min=0)
-    best, total = list[Floats](), 0.0
-    while len(best) < count and support.any():
+    best, total, least = list[Floats](), 0.0, _BY_CHANCE * support.max(initial=0)
+    while len(best) < max(map(len, spots)) and (support > least).any():
         best.append(points[support.argmax()])
         total += support.max()
         support[np.linalg.norm(points - best[-1], axis=1) < 2 * reach] = 0

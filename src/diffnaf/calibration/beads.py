@@ -1,7 +1,6 @@
 """Calibrate from a scan of a ball phantom, whose beads' centres are known."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +12,7 @@ from diffnaf.calibration.bead_fit import BeadFit, shadows
 from diffnaf.calibration.bead_matching import nearest_spots, phantom_pose, triangulated
 from diffnaf.calibration.bead_spots import shadow_radius, spots_in
 from diffnaf.calibration.moves import axis_move, reversed_rotation
+from diffnaf.calibration.scanner import ScannerFit
 from diffnaf.core.arrays import as_array
 from diffnaf.core.errors import GeometryError, InputError
 from diffnaf.core.field_of_view import field_of_view
@@ -24,25 +24,14 @@ _FEWEST_BEADS, _MOST_BEADS, _FEWEST_VIEWS = 6, 500, 3
 _FLATTEST = 0.05  # the phantom's least spread, over its largest
 _RADIUS_IN_PIXELS = 4  # larger shadows are binned
 _REACH = 0.05  # of the phantom's width: how far the stated geometry may put a ray from its bead
-_FURTHEST_AXIS = 0.25  # of the field of view
+_FURTHEST_AXIS = (0.4, 0.06)  # how far its offset and its roll may move a shadow, over the field of view
+_MOST_STEPS = 40
 _LEAST_FOUND = 0.5  # of the shadows that should be in sight
 _OUTLIER = 4.0  # median errors
 _VAGUEST, _WORST_ERROR, _WORST_WOBBLE = 0.1, 0.1, 0.5  # in radii of a shadow
+_LEAST_WOBBLE = 0.03  # pixels
 _DOUBTFUL_SCALE, _WRONG_SCALE = 0.01, 0.05
-_CURE = "Check that the beads are this phantom's, in mm and not mirrored, and the scan's distances and angles."
-
-
-@dataclass(frozen=True)
-class BeadCalibration:
-    """`geometry` is the scan's own, and `steady` lacks a turntable's wobble. Both are in the beads' frame.
-
-    `hardware` is `steady` in the stated frame.
-    """
-
-    geometry: Geometry
-    steady: Geometry
-    hardware: Geometry
-    notes: tuple[str, ...]
+_CURE = "Check that the beads are this phantom's, in mm and not mirrored, and the scan's geometry."
 
 
 def checked_beads(centres: ArrayLike) -> Floats:
@@ -59,7 +48,7 @@ def checked_beads(centres: ArrayLike) -> Floats:
     return beads
 
 
-def calibrated_on_beads(scan: Scan, beads: Floats, is_turntable: bool) -> BeadCalibration:
+def calibrated_on_beads(scan: Scan, beads: Floats, is_turntable: bool) -> ScannerFit:
     """Raises `GeometryError` unless the beads explain the views."""
     if len(scan) < _FEWEST_VIEWS:
         raise InputError(f"Finding the beads needs {_FEWEST_VIEWS} views, and the scan has {len(scan)}.")
@@ -71,7 +60,7 @@ def calibrated_on_beads(scan: Scan, beads: Floats, is_turntable: bool) -> BeadCa
         return side * pixels + (side - 1) / 2
 
     spots = [unbinned(spots_in(image, radius / side, len(beads))) for image in filled(binned)]
-    fit = _matched(scan, spots, beads, is_turntable)
+    fit, is_reversed = _matched(scan, spots, beads, is_turntable)
     mm = radius * fit.geometry().pitch_at(beads.mean(0)).mean()
     for _ in range(2):  # the second time, it is better known what overlaps
         found, deviations = located_centres(binned.placed(fit.geometry().binned((side, side))), beads, mm)
@@ -79,7 +68,11 @@ def calibrated_on_beads(scan: Scan, beads: Floats, is_turntable: bool) -> BeadCa
         deviations[side * deviations > _VAGUEST * radius] = np.inf
         fit.fit(found, deviations)
 
-    geometry, steady, hardware = fit.geometry(), fit.steady(), fit.hardware()
+    geometry = fit.geometry()
+    if is_turntable:
+        fit.leave_out_wobble()
+        fit.fit(found, deviations)
+    steady, hardware = fit.geometry(), fit.hardware()
     errors, with_wobble = (np.linalg.norm(found - shadows(each, beads), axis=2) for each in (geometry, steady))
     kept = np.isfinite(deviations)
     kept &= errors <= _OUTLIER * np.median(errors[kept]) if kept.any() else False
@@ -93,30 +86,29 @@ def calibrated_on_beads(scan: Scan, beads: Floats, is_turntable: bool) -> BeadCa
     notes = [
         f"Located {kept.sum()} of the beads' {kept.size} shadows. The others overlap, are out of sight or are unclear.",
         *(f"Bead {bead + 1} was not found where it is said to be." for bead in _absent(kept, in_sight)),
+        *["The beads reversed the rotation direction."] * is_reversed,
         *_doubts_on_scale(scan.geometry, hardware),
         f"The reprojection error is {error:.3f} pixels RMS.",
     ]
-    if is_turntable:
+    if wobbles := bool(steady_error**2 > 2 * error**2 + _LEAST_WOBBLE**2):
         notes.append(f"The turntable's wobble, if left in, raises it to {steady_error:.3f}.")
-    return BeadCalibration(geometry, steady, hardware, tuple(notes))
+    return ScannerFit(geometry, steady, hardware, wobbles, tuple(notes))
 
 
-def _matched(scan: Scan, spots: list[Floats], beads: Floats, is_turntable: bool) -> BeadFit:
-    """To about half a pixel. Where the rotation direction is open, the one that explains more spots is taken."""
+def _matched(scan: Scan, spots: list[Floats], beads: Floats, is_turntable: bool) -> tuple[BeadFit, bool]:
+    """To about half a pixel. Where the rotation direction is open, it is reversed if that explains more spots."""
     width = pdist(beads).max()
     reach = min(_REACH * width, np.median(KDTree(beads).query(beads, [2])[0]) / 2)
     starts = [scan.geometry, *[reversed_rotation(scan.geometry)] * (is_turntable and "sense" in scan.unknowns)]
     fits = {}
-    for start in starts:
-        tried = _offsets(start, reach) if is_turntable and "offset" in scan.unknowns else [start]
-        clouds = {geometry: triangulated(geometry, spots, len(beads), reach) for geometry in tried}
-        start = max(clouds, key=lambda geometry: clouds[geometry][1])
-        if (pose := phantom_pose(beads, clouds[start][0], reach)) is None:
+    for is_reversed, start in enumerate(starts):
+        start = _with_axis_near(start, spots, reach) if is_turntable else start
+        if (pose := phantom_pose(beads, triangulated(start, spots, reach)[0], reach)) is None:
             continue
         fit = BeadFit(start, beads, pose, is_turntable)
         for _ in range(2):
             fit.fit(*nearest_spots(fit.geometry(), spots, beads, reach))
-        fits[fit] = np.isfinite(nearest_spots(fit.steady(), spots, beads, reach / 3)[1]).sum()
+        fits[fit, bool(is_reversed)] = np.isfinite(nearest_spots(fit.geometry(), spots, beads, reach / 3)[1]).sum()
     if max(fits.values(), default=0) <= _LEAST_FOUND * sum(min(len(each), len(beads)) for each in spots):
         raise GeometryError(
             f"The beads do not match the spots in the views. They span {width:.3g} mm, and the views cover about "
@@ -125,11 +117,15 @@ def _matched(scan: Scan, spots: list[Floats], beads: Floats, is_turntable: bool)
     return max(fits, key=fits.__getitem__)
 
 
-def _offsets(geometry: Geometry, reach: float) -> list[Geometry]:
-    """With the centre of rotation at each place where it may be."""
-    move = axis_move(geometry, True, False)
-    count = min(int(_FURTHEST_AXIS * field_of_view(geometry).extent.max() / reach * 2), 40)
-    return [move.apply(geometry, np.array([[step * reach / 2, 0]])) for step in range(-count, count + 1)]
+def _with_axis_near(geometry: Geometry, spots: list[Floats], reach: float) -> Geometry:
+    """With the offset, and then the roll, at which the spots' rays meet best."""
+    move, step = axis_move(geometry, True, True), reach * 0.7
+    width = field_of_view(geometry).extent.max()
+    for way, furthest in zip(np.eye(2), _FURTHEST_AXIS, strict=True):
+        count = int(min(furthest * width / step, _MOST_STEPS))
+        tried = [move.apply(geometry, step * steps * way[None]) for steps in sorted(range(-count, count + 1), key=abs)]
+        geometry = max(tried, key=lambda each: triangulated(each, spots, reach)[1])
+    return geometry
 
 
 def _check_each_source(geometry: Geometry, kept: np.ndarray) -> None:
@@ -142,13 +138,13 @@ def _check_each_source(geometry: Geometry, kept: np.ndarray) -> None:
 
 
 def _absent(kept: np.ndarray, in_sight: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(kept.sum(0) <= _LEAST_FOUND / 2 * in_sight.sum(0))
+    return np.flatnonzero(kept.sum(0) < _LEAST_FOUND / 2 * in_sight.sum(0))
 
 
 def _doubts_on_scale(stated: Geometry, found: Geometry) -> Iterator[str]:
     """Larger beads further from the source cast the same shadows."""
     before, after = (np.linalg.norm(each.source - each.source.mean(0)) for each in (stated, found))
-    finding = f"By the beads, the scanner is {after / before:.3f} times as large as stated."
+    finding = f"By the beads, the sources lie {after / before:.3f} times as far apart as stated."
     if abs(after / before - 1) > _WRONG_SCALE:
         raise GeometryError(f"{finding} {_CURE}")
     if abs(after / before - 1) > _DOUBTFUL_SCALE:

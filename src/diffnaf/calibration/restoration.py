@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from diffnaf.calibration import beam
 from diffnaf.calibration.detector_blur import LEAST_WHITE_NOISE, detector_blur
 from diffnaf.calibration.rough_fit import FEWEST_VIEWS
-from diffnaf.calibration.source_scales import source_scales
+from diffnaf.calibration.source_spectra import source_scales
 from diffnaf.core.arrays import in_shadow
 from diffnaf.core.resolution import upright
 from diffnaf.core.scan import Known, Scan
@@ -20,6 +20,7 @@ from diffnaf.inverse.truncation import is_truncated
 from diffnaf.runtime.settings import Settings
 
 _FAINTEST_RAY = 0.15  # of the largest weight
+_STRAY_PIXELS = 0.002  # of the detector's edge
 _DEEP_SHADOW, _MARGIN = 0.6, 0.08  # of the large line integrals, and of the detector's side
 
 
@@ -39,18 +40,17 @@ def restored(problem: Problem, settings: Settings, own_spectra: bool = False) ->
     return problem.with_scan(Physics(scales=scales).undone(problem.scan).noting(note)), replace(physics, scales=scales)
 
 
-def scanners_own(problem: Problem, settings: Settings, own_spectra: bool) -> tuple[Known, list[str]]:
+def scanners_own(problem: Problem, own_spectra: bool) -> tuple[Known, list[str]]:
     """What holds for other objects too, and notes on it. Hardening and scatter depend on the object's matter."""
     scan, known, notes = problem.scan, problem.scan.known, []
-    if own_spectra and scan.geometry.sources().max():
-        physics = restored(problem, settings, own_spectra)[1]
-    else:
-        physics = _blur_of(scan[problem.sampled]) if "blur" in scan.corrections else Physics()
-    if physics.blur:
-        known = replace(known, blur=physics.blur)
-        notes.append(f"The detector's blur is {physics.blur / scan.geometry.pitch.min():.2g} pixels.")
-    if physics.scales:
-        rows = np.column_stack([scan.geometry.source, physics.scales])
+    if "blur" in scan.corrections and (blur := _blur_of(scan[problem.sampled]).blur):
+        known = replace(known, blur=blur)
+        notes.append(f"The detector's blur is {blur / scan.geometry.pitch.min():.2g} pixels.")
+    if own_spectra and "hardening" in scan.corrections and len(scan) >= FEWEST_VIEWS:
+        shadow = in_shadow(scan.line_integrals)
+        is_whole = max(shadow[:, [0, -1]].mean(), shadow[..., [0, -1]].mean()) < _STRAY_PIXELS
+        # Scales of 1 still tell later scans that each source has its own.
+        rows = np.column_stack([scan.geometry.source, source_scales(problem, is_whole) or np.ones(len(scan))])
         rows = rows[np.unique(scan.geometry.sources(), return_index=True)[1]]
         known = replace(known, source_scales=tuple(map(tuple, rows.tolist())))
         notes.append(f"The sources' spectra make their line integrals differ by {100 * rows[:, 3].std():.2g} %.")

@@ -16,11 +16,14 @@ _HEADING = "A calibrated scanner, from diffnaf calibrate. Its tables are in mm."
 _DIGITS = 10
 
 
-def save_scanner(path: Path, calibrated: Calibrated, known: Known, base: Path | None, notes: Iterable[str]) -> None:
+def save_scanner(
+    path: Path, calibrated: Calibrated, known: Known, wobbles: bool, base: Path | None, notes: Iterable[str]
+) -> None:
     """`base` is the file that describes the scanner otherwise, as by its flats. The notes become comments."""
     keys = {
         "format_version": CALIBRATED_VERSION,
         "scanner": base and _seen_from(path.parent, base),
+        "calibrate": ["wobble"] * wobbles,
         **{name: f"{mm:.4g} mm" for name in ("blur", "focal_spot") if (mm := getattr(known, name)) is not None},
         "source_scales": known.source_scales,
     }
@@ -43,4 +46,5 @@ def _written(value: Any) -> str:
     """A table has a line for each row."""
     if np.ndim(value) > 1:
         return "\n".join(["[", *(f"  {_written(row)}," for row in value), "]"])
-    return json.dumps(value if isinstance(value, str) else (np.round(value, _DIGITS) + 0).tolist(), ensure_ascii=False)
+    is_real = np.asarray(value).dtype == float
+    return json.dumps((np.round(value, _DIGITS) + 0).tolist() if is_real else value, ensure_ascii=False)

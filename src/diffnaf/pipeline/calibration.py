@@ -10,17 +10,14 @@ import torch
 from numpy.typing import ArrayLike
 
 from diffnaf.calibration.alignment import PARTS
-from diffnaf.calibration.angles import misstated_angles
 from diffnaf.calibration.beads import calibrated_on_beads, checked_beads
-from diffnaf.calibration.mismatch import CAUSES, SUSPECT, unexplained_share
 from diffnaf.calibration.part_moves import part_moves
 from diffnaf.calibration.restoration import scanners_own
-from diffnaf.calibration.rough_fit import FEWEST_VIEWS
-from diffnaf.calibration.scanner import calibrated_scanner, is_turntable
+from diffnaf.calibration.scanner import calibrated_on_views, calibrated_scanner, is_turntable, usual_unknowns
 from diffnaf.calibration.steps import calibrated
-from diffnaf.core.errors import GeometryError, InputError
+from diffnaf.core.errors import InputError
 from diffnaf.core.field_of_view import field_of_view
-from diffnaf.core.geometry import Floats, Geometry
+from diffnaf.core.geometry import Floats
 from diffnaf.core.scan import Scan, Unknown
 from diffnaf.inverse.problem import Problem
 from diffnaf.io.files import check_writable, guarding_inputs, naming
@@ -87,38 +84,26 @@ def calibrate_scanner(
     keys = read_keys(described.path, read_text(described.path)) if described.format == "scan.toml" else ScanKeys()
     check_writable(output)
     if keys.calibrated:  # afresh, so that later scans still know their nominal views
-        described = replace(described, known=replace(described.known, blur=None, source_scales=None))
+        known = replace(described.known, blur=None, source_scales=None)
+        described = replace(described, known=known, unknowns=usual_unknowns(keys.calibrated.axis is not None))
         source = replace(source, description=described, geometry=keys.calibrated.undone(source.geometry))
     turns = is_turntable(source.geometry, described.unknowns)
     stated = source.read(min(source.distinct_views(), _MOST_TURNTABLE_VIEWS) if turns else None)
 
     if centres is None:
-        geometry, notes = _by_the_views(stated, turns, settings)
-        steady = hardware = geometry
+        found = calibrated_on_views(_problem(stated, settings), turns, settings)
     else:
         found = calibrated_on_beads(stated, centres, turns)
-        geometry, steady, hardware, notes = found.geometry, found.steady, found.hardware, found.notes
-    known, physics = scanners_own(_problem(stated.placed(geometry), settings), settings, own_spectra=not turns)
-    notes = (*part_moves(stated.geometry, hardware), *notes, *physics)
+    own_spectra = "sources" in stated.unknowns or stated.geometry.has_fixed_panels()
+    known, physics = scanners_own(_problem(stated.placed(found.geometry), settings), own_spectra)
+    notes = [*part_moves(stated.geometry, found.hardware), *found.notes, *physics]
+    notes += ["Each scan wobbles in its own way, so later ones still calibrate that."] * found.wobbles
     rotation = keys.rotation if described.facts.get("layout") in ("circle", "turntable") else None
-    scanner = calibrated_scanner(source.geometry, stated.view_numbers, steady, turns, rotation)
-    save_scanner(output, scanner, known, keys.scanner, notes)
+    scanner = calibrated_scanner(source.geometry, stated.view_numbers, found.steady, turns, rotation)
+    save_scanner(output, scanner, known, found.wobbles, keys.scanner, notes)
     for note in notes:
         log.info("%s", note)
-    return stated.placed(geometry).knowing(known).noting(*notes)
-
-
-def _by_the_views(scan: Scan, turns: bool, settings: Settings) -> tuple[Geometry, tuple[str, ...]]:
-    """Without a turntable's wobble, which no other scan would repeat."""
-    if len(scan) < FEWEST_VIEWS or not scan.line_integrals.any():
-        raise InputError(f"Without `beads`, calibration needs {FEWEST_VIEWS} views of an object.")
-    usual: frozenset[Unknown] = frozenset(["offset", "roll"] if turns else ["sources"])
-    calibration = calibrated(_problem(replace(scan, unknowns=scan.unknowns - {"wobble"} or usual), settings), settings)
-    share = unexplained_share(problem := calibration.problem)
-    finding = f"The geometry leaves {100 * share:.1f} % of the views' coarse features unexplained, beyond their noise."
-    if (fault := misstated_angles(problem, scan.geometry)) or share > SUSPECT:
-        raise GeometryError(fault or f"{finding} Likely causes: {CAUSES}.")
-    return problem.scan.geometry, (*calibration.notes, finding)
+    return stated.placed(found.geometry).knowing(known).noting(*notes)
 
 
 def _problem(scan: Scan, settings: Settings) -> Problem:
