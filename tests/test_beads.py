@@ -81,8 +81,8 @@ def test_a_stationary_scanner_is_calibrated_once(arrays, tmp_path):
     )
     images = (900 * np.exp(-views * spectra[:, None, None])).astype(np.float32)
     scan = write(tmp_path / "balls", 'scanner = "../rig.toml"', images)
-    rows = "".join("{:.4f};{:.4f};{:.4f}\n\n".format(*bead).replace(".", ",") for bead in BEADS)
-    (tmp_path / "beads.csv").write_text(f"x;y;z\n{rows}")
+    rows = "".join("{2:.4f};{0:.4f};{1:.4f}\n\n".format(*bead).replace(".", ",") for bead in BEADS)
+    (tmp_path / "beads.csv").write_text(f"Z (mm);X (mm);Y (mm)\n{rows}")
     (app := typer.Typer()).command()(command)
     words = [scan, "--beads", tmp_path / "beads.csv", "-o", tmp_path / "scanner.toml"]
     printed = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).output
@@ -156,6 +156,7 @@ def test_beads_that_are_not_the_phantoms_are_refused(arrays, beads, message):
 
 
 def test_views_without_beads_are_refused(sparse_scan):
+    sparse_scan = sparse_scan[[0, 3, 7, 12]].leaving_open(["sources"])
     for scan in sparse_scan, replace(sparse_scan, line_integrals=0 * sparse_scan.line_integrals):
         with pytest.raises(GeometryError, match="do not match"):
             calibrate(scan, beads=BEADS)

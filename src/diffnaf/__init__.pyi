@@ -1,5 +1,6 @@
 from .api import reconstruct as reconstruct
 from .api import reconstruct_files as reconstruct_files
+from .api import reconstruct_series as reconstruct_series
 from .core.errors import GeometryError as GeometryError
 from .core.errors import InputError as InputError
 from .core.evaluation import evaluate as evaluate

@@ -1,7 +1,7 @@
 """Calibrate a scanner by one scan, so that it serves others."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -55,7 +55,7 @@ def calibrated_on_views(problem: Problem, turns: bool, settings: Settings) -> Sc
     if len(scan) < FEWEST_VIEWS or not scan.line_integrals.any():
         raise InputError(f"Without `beads`, calibration needs {FEWEST_VIEWS} views of an object.")
     unknowns = scan.unknowns or usual_unknowns(turns)
-    calibration = calibrated(problem.with_scan(replace(scan, unknowns=unknowns - {"wobble"})), settings)
+    calibration = calibrated(problem.with_scan(scan.leaving_open(unknowns - {"wobble"})), settings)
     share, steady = unexplained_share(problem := calibration.problem), problem.scan.geometry
     finding = f"The geometry leaves {100 * share:.1f} % of the views' coarse features unexplained, beyond their noise."
     if (fault := misstated_angles(problem, scan.geometry)) or share > SUSPECT:

@@ -82,8 +82,6 @@ class Scan:
             raise InputError(f"The geometry describes images of shape {geometry.shape}, but they are {values.shape}.")
         if not (np.isfinite(trust) & (trust >= 0)).all():
             raise InputError("Pixel weights must be finite, and 0 or more.")
-        if strange := (unknowns := frozenset(unknowns)) - set(get_args(Unknown)):
-            raise InputError(f"Cannot calibrate '{min(strange)}'. Name some of {', '.join(get_args(Unknown))}.")
         numbers = np.arange(len(geometry)) if view_numbers is None else np.asarray(view_numbers, np.intp)
         valid = np.isfinite(values) & (trust > 0)
         fields = {
@@ -91,7 +89,7 @@ class Scan:
             "line_integrals": np.ascontiguousarray(np.where(valid, values, np.float32(0))),
             "weights": np.ascontiguousarray(valid * trust),
             "grid": grid,
-            "unknowns": unknowns,
+            "unknowns": _checked_unknowns(unknowns),
             "notes": tuple(notes),
             # `dataclasses.replace` passes the old ones on, also with other views.
             "view_numbers": numbers if numbers.shape == (len(geometry),) else np.arange(len(geometry)),
@@ -112,6 +110,9 @@ class Scan:
 
     def needing(self, corrections: Iterable[Correction]) -> Self:
         return self._with(corrections=checked_corrections(corrections))
+
+    def leaving_open(self, unknowns: Iterable[Unknown]) -> Self:
+        return self._with(unknowns=_checked_unknowns(unknowns))
 
     def knowing(self, known: Known) -> Self:
         return self._with(known=known)
@@ -142,6 +143,12 @@ class Scan:
         changed = copy(self)
         vars(changed).update(changes)
         return changed
+
+
+def _checked_unknowns(names: Iterable[Unknown]) -> frozenset[Unknown]:
+    if strange := (names := frozenset(names)) - set(get_args(Unknown)):
+        raise InputError(f"Cannot calibrate '{min(strange)}'. Name some of {', '.join(get_args(Unknown))}.")
+    return names
 
 
 def checked_corrections(names: Iterable[Correction]) -> frozenset[Correction]:

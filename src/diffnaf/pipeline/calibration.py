@@ -49,7 +49,7 @@ def calibrate(
     `unknowns` take the place of the scan's own: "sense", "offset", "roll", "height", "sources" or "wobble".
     `beads` are a ball phantom's centres in mm, as rows of x, y and z or a file of them. The result is in their frame.
     """
-    scan = scan if unknowns is None else replace(scan, unknowns=frozenset(unknowns))
+    scan = scan if unknowns is None else scan.leaving_open(unknowns)
     if beads is not None:
         found = calibrated_on_beads(scan, _centres(beads), is_turntable(scan.geometry, scan.unknowns))
         return scan.placed(found.geometry).noting(*part_moves(scan.geometry, found.hardware), *found.notes)
