@@ -1,5 +1,6 @@
 """The public calls that join the pipeline to the report."""
 
+import logging
 import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import fields
@@ -11,19 +12,27 @@ from typing import Any, Literal
 import torch
 from numpy.typing import ArrayLike
 
-from diffnaf.core.errors import described
+from diffnaf.core.errors import InputError, described
 from diffnaf.core.grid import Grid
 from diffnaf.core.scan import Correction, Scan, Unknown
-from diffnaf.core.volume import Volume
-from diffnaf.io.files import check_writable, guarding_inputs, protect
+from diffnaf.core.volume import Volume, check_water
+from diffnaf.io.files import WORK_SUFFIX, check_writable, guarding_inputs, protect
+from diffnaf.io.films import check_film_path
 from diffnaf.pipeline.batches import Batch
+from diffnaf.pipeline.checkpoints import discard
+from diffnaf.pipeline.frames import open_frames
 from diffnaf.pipeline.job import Job
 from diffnaf.pipeline.reconstruction import run_job
+from diffnaf.pipeline.series import Series
 from diffnaf.preparation.radiographs import Values
+from diffnaf.report.series_page import write_series_report
 from diffnaf.report.volume_page import check_report_name, write_report
+from diffnaf.runtime.devices import explaining_memory_errors
 from diffnaf.runtime.progress import Observer, Progress, silent
-from diffnaf.runtime.ranks import join
+from diffnaf.runtime.ranks import join, rank
 from diffnaf.runtime.settings import Variant
+
+log = logging.getLogger(__name__)
 
 Place = str | PathLike[str]
 
@@ -45,6 +54,7 @@ def reconstruct(
     published: bool = False,
     variant: Variant | None = None,
     weights: Place | None = None,
+    prior: Volume | Place | None = None,
     beam_hardening: float | Literal["auto"] | None = None,
     corrections: Collection[Correction] | None = None,
     force: bool = False,
@@ -110,3 +120,46 @@ def reconstruct_files(
     protect([Path(job.weights)] if job.weights else [])
     batch = Batch(job, fspath(output), fspath(report) if report else None, write_report, views, values, unknowns, water)
     return batch.run([Path(scans)] if isinstance(scans, str | PathLike) else [Path(scan) for scan in scans])
+
+
+@guarding_inputs()
+@explaining_memory_errors()
+def reconstruct_series(
+    frames: Place | Iterable[Place | Scan],
+    output: Place,
+    *,
+    views: int | None = None,
+    values: Values | None = None,
+    calibrate: Iterable[Unknown] | None = None,
+    water: float | None = None,
+    report: Place | None = None,
+    **options: Any,
+) -> Path:
+    """Reconstruct a moving object, each frame with the help of those around it. The same call resumes.
+
+    `frames` are scans or their folders, in order, or one folder whose scan.toml states frames or times. `output` is a
+    4D NIfTI, an ImageJ hyperstack, or a .npy [frame, x, y, z]. `views` counts within each frame. The rest is as for
+    `reconstruct_files`.
+    """
+    join()
+    job, path, unknowns = Job(**options), Path(output), None if calibrate is None else frozenset(calibrate)
+    if job.prior is not None:
+        raise InputError("A series takes no `prior`: its frames serve as each other's. Leave one of them out.")
+    if water is not None:
+        check_water(water)
+    protect([Path(job.weights)] if job.weights else [])
+    places = [frames] if isinstance(frames, str | PathLike | Scan) else frames
+    stored = open_frames([each if isinstance(each, Scan) else Path(each) for each in places], views, values, unknowns)
+    check_film_path(path)
+    if report is not None:
+        check_report_name(Path(report))
+        check_writable(Path(report))
+    series = Series(stored, job, work := path.with_name(path.name + WORK_SUFFIX))
+    series.make()
+    if rank() == 0:
+        series.save(path, water)
+        log.info("Wrote %s", path)
+        if report is not None:
+            write_series_report(series, Path(report))
+        discard(work)
+    return path

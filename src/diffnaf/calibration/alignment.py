@@ -1,6 +1,6 @@
 """Calibrate parts that are each off by a little: sources, fixed panels, and a turntable's place in each view."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -25,11 +25,12 @@ _SIMPLER = 0.85  # of the sources' moves; panels that are right leave about 0.95
 
 @dataclass(frozen=True)
 class Alignment:
-    """`doubts` are moves that no scanner's hardware would need."""
+    """`doubts` are moves that no scanner's hardware would need. `again` moves a turntable's other views alike."""
 
     geometry: Geometry
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
+    again: Callable[[Geometry], Geometry] = lambda geometry: geometry
 
 
 def aligned(problem: Problem, stated: Geometry, parts: frozenset[Unknown], settings: Settings) -> Alignment:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
 
@@ -37,13 +38,13 @@ _CHOICES: dict[Unknown, tuple[_Change, _Change, str]] = {
 
 def calibrated_axis(problem: Problem, unknowns: frozenset[Unknown], settings: Settings) -> Alignment:
     scan, views = problem.scan, problem.sampled
-    whole, notes = scan.geometry, dict[Unknown, str]()
+    whole, notes, changes = scan.geometry, dict[Unknown, str](), list[_Change]()
     move = axis_move(whole, "offset" in unknowns, "roll" in unknowns)
     amounts = starting_amounts(scan[views], move) if "offset" in unknowns else np.zeros((1, 2))
     sampled, undecided = replace(move, groups=move.groups[views]), [name for name in _CHOICES if name in unknowns]
 
     def moved(geometry: Geometry) -> Geometry:
-        return move.apply(geometry, amounts[move.groups])
+        return move.apply(geometry, amounts.repeat(len(geometry), 0))
 
     def fit_of(size: int) -> RoughFit:
         return RoughFit(problem.with_scan(scan.placed(moved(whole))).coarse(size))
@@ -63,6 +64,7 @@ def calibrated_axis(problem: Problem, unknowns: frozenset[Unknown], settings: Se
                 undecided.remove(name)
                 if ratio < 1:
                     whole = change(whole)
+                    changes.append(change)
                     fit = fit_of(size) if undecided or size == max(_AXIS_ROUNDS) else fit
                 notes[name] = f"Calibration {'reversed' if ratio < 1 else 'confirmed'} the {what}."
     if "sense" in undecided:
@@ -72,9 +74,12 @@ def calibrated_axis(problem: Problem, unknowns: frozenset[Unknown], settings: Se
     if amounts.any() and fit.cost_ratio(found[views], whole[views]) < _CLEARLY_BETTER:
         doubts = tuple(doubts_on_the_axis(whole, found))
         whole, notes["offset"] = found, move.describe(amounts)
+        changes.append(moved)
     elif unknowns & {"offset", "roll"}:
         notes["offset"] = "Calibration found no clearly better offset or roll of the axis, and left them."
-    return Alignment(whole, tuple(notes.values()), doubts)
+    return Alignment(
+        whole, tuple(notes.values()), doubts, partial(reduce, lambda views, change: change(views), changes)
+    )
 
 
 def _without_idle(fit: RoughFit, nominal: Geometry, move: Move, amounts: Floats) -> Floats:

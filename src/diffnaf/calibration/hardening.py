@@ -17,15 +17,21 @@ _THICK = 0.35
 
 
 def with_hardening_corrected(problem: Problem, strength: float | str) -> Problem:
-    """Each line integral p becomes p + strength p². "auto" finds the strength, for an object of one material."""
+    """Each line integral p becomes p + strength p²."""
+    strength = hardening_strength(problem, strength)
+    note = f"Corrected beam hardening with a strength of {strength:.3g}."
+    return problem.with_scan(_corrected(problem.scan, strength).noting(note))
+
+
+def hardening_strength(problem: Problem, strength: float | str) -> float:
+    """The stated one. "auto" finds it, for an object of one material."""
     if strength == "auto":
         strength = 0.0
         for _ in range(_ROUNDS):  # the object's outline is truer once it is evener
             strength = _straightening(problem, strength)
     elif isinstance(strength, str) or not 0 <= strength < np.inf:
         raise InputError(f"`beam_hardening` must be auto, or a number of 0 or more, not {strength}.")
-    note = f"Corrected beam hardening with a strength of {strength:.3g}."
-    return problem.with_scan(_corrected(problem.scan, strength).noting(note))
+    return strength
 
 
 def occupancy(values: Tensor) -> Tensor:

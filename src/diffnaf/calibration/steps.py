@@ -1,5 +1,6 @@
 """Calibrate what a scan leaves open: the axis, then the scanner's physics, and last each view's own place."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from diffnaf.calibration.alignment import PARTS, Alignment, aligned
@@ -17,6 +18,7 @@ class Calibration:
     """`problem` has no unknowns or corrections left, and a note on each. `notes` are those on its geometry.
 
     `doubts` are moves that no scanner's hardware would need, and `moved_views` tells whether views moved one by one.
+    `axis` gives other views of the same turntable the axis that was found.
     """
 
     problem: Problem
@@ -24,6 +26,7 @@ class Calibration:
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
     moved_views: bool = False
+    axis: Callable[[Geometry], Geometry] = Alignment.again
 
 
 def calibrated(problem: Problem, settings: Settings) -> Calibration:
@@ -47,4 +50,5 @@ def calibrated(problem: Problem, settings: Settings) -> Calibration:
         axis.notes + axis.doubts + parts.notes + parts.doubts,
         axis.doubts + parts.doubts,
         parts.geometry is not axis.geometry,
+        axis.again,
     )

@@ -53,6 +53,9 @@ def reconstruct(
             "{name} stands for each scan's name.",
         ),
     ],
+    series: Annotated[
+        bool, Option("--series", help="The scans are frames of one moving object. They go into one 4D file.")
+    ] = False,
     method: Annotated[
         str | None,
         Option(
@@ -99,7 +102,8 @@ def reconstruct(
         if names is not None:
             options[name] = {*names.lower().replace(",", " ").split()} - {"none"}
     with reporting() as progress:
-        diffnaf.reconstruct_files(**options, progress=progress)
+        run = diffnaf.reconstruct_series if options.pop("series") else diffnaf.reconstruct_files
+        run(options.pop("scans"), **options, progress=progress)
 
 
 @app.command()

@@ -134,6 +134,10 @@ class DataTerm:
         weighed = self.weigh(model(volume).sub_(self.measured[views]), views)
         return model.adjoint(weighed.mul_(len(self) / len(weighed)))
 
+    def gradient_deviation(self, noise: Images) -> float:
+        """That which this noise in the views causes."""
+        return float(self.model.adjoint(self.weigh(torch.from_numpy(noise).to(self.measured))).std())
+
     def typical_attenuation(self) -> float:
         """The attenuation that most of the object's mass has, from a rough fit. It is the solvers' unit."""
         volume = self.measured.new_zeros(self.model.grid.shape)

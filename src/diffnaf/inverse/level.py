@@ -51,8 +51,7 @@ class Level:
     @cached_property
     def noise(self) -> float:
         """The deviation of the data term's gradient."""
-        noise = self.data.measuring(self.matched_noise())
-        return float(noise.model.adjoint(noise.weigh(noise.measured)).std()) / (self.unit or 1)
+        return self.data.gradient_deviation(self.matched_noise()) / (self.unit or 1)
 
     def matched_noise(self) -> Images:
         """A sample of the noise in the views that the data term holds, in line integrals."""

@@ -10,6 +10,7 @@ from diffnaf.core.geometry import Floats, Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.core.layouts import Turntable
 from diffnaf.core.scan import Correction, Known, Unknown
+from diffnaf.core.timing import Timing
 from diffnaf.io.images import ImageFiles
 from diffnaf.io.numbering import Expected
 from diffnaf.io.references import with_references
@@ -24,6 +25,7 @@ class Description:
 
     `facts` are what the file alone tells, under the names that `inspect` prints. `unknowns` are left to calibration.
     With `fills_a_turn`, `place` spreads any number of images evenly over one turn. `corrections` replace the usual.
+    `timing` is given the number of views.
     """
 
     format: str
@@ -37,6 +39,7 @@ class Description:
     fills_a_turn: bool = False
     corrections: Collection[Correction] | None = None
     known: Known = field(default_factory=Known)
+    timing: Callable[[int], Timing] = lambda views: Timing()
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
-from diffnaf.core.scan import Scan, evenly_spread
+from diffnaf.core.scan import Scan, Unknown, evenly_spread
+from diffnaf.core.timing import Timing
 from diffnaf.io.description import Description
 from diffnaf.io.files import files_in, naming, protect, reading
 from diffnaf.io.image_folder import read_image_folder
@@ -78,23 +80,46 @@ _FORMATS = [
 
 @dataclass(frozen=True)
 class Source:
-    """A scan on disk, whose images are found but not yet read. `geometry` has a view for each that counts."""
+    """A scan on disk, whose images are found but not yet read. `geometry` has a view for each that counts.
+
+    It follows any stated motion of the object, and then `standing` is the scanner's own. With `frame`, the source
+    stands for those views alone.
+    """
 
     description: Description
     radiographs: Radiographs
     geometry: Geometry
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...]
+    timing: Timing
+    standing: Geometry | None = None
+    frame: NDArray[np.intp] | None = None
 
     def distinct_views(self) -> int:
-        return len(self.geometry) - (self.geometry.last_repeats_first() and not self.radiographs.prepared)
+        closes = self.frame is None and not self.radiographs.prepared and self.geometry.last_repeats_first()
+        return len(self.geometry) - closes
 
     def chosen(self, views: int | None) -> NDArray[np.intp]:
+        if self.frame is not None:
+            return self.frame[evenly_spread(len(self.frame), views)]
         return evenly_spread(self.distinct_views(), None if views == len(self.geometry) else views)
+
+    def single(self) -> Self:
+        if self.timing.frames is not None and np.ptp(self.timing.frames):
+            raise InputError(f"{self.description.path} states several frames. Reconstruct them with `series`.")
+        return self
+
+    def frames(self) -> list[Self]:
+        frames = self.timing.split(self.standing or self.geometry)
+        return [replace(self, frame=views) for views in frames] if len(frames) > 1 else [self]
 
     def read(self, views: int | None = None, binning: tuple[int, int] = (1, 1)) -> Scan:
         described, chosen = self.description, self.chosen(views)
         with naming(described.path):
-            scan = prepare(self.radiographs, self.geometry, chosen, binning, described.unknowns, described.grid)
+            standing = self.standing or self.geometry  # which tells the source and the panel that each flat is of
+            scan = prepare(self.radiographs, standing, chosen, binning, described.unknowns, described.grid)
+        if self.standing:
+            moved = self.timing[chosen].following(scan.geometry)
+            scan = replace(scan, geometry=moved).noting("The volume shows the moving object where it is at time 0.")
         scan = scan.knowing(described.known)
         if described.corrections is not None:
             scan = scan.needing(described.corrections)
@@ -114,10 +139,14 @@ def load_scan(
     `values` says what the images hold, where that is not plain. `binning` merges that many pixels each way as each
     image is read, which saves memory.
     """
-    return open_scan(describe(Path(path)), values).read(views, (binning, binning))
+    return open_scan(describe(Path(path)), values).single().read(views, (binning, binning))
 
 
-def open_scan(description: Description, values: Values | None = None) -> Source:
+def open_scan(
+    description: Description, values: Values | None = None, unknowns: frozenset[Unknown] | None = None
+) -> Source:
+    """`values` and `unknowns` take the place of the files' own."""
+    description = description if unknowns is None else replace(description, unknowns=unknowns)
     with naming(description.path):
         radiographs = description.find()
         stacks = radiographs.images, radiographs.flats, radiographs.darks, radiographs.masks
@@ -125,8 +154,17 @@ def open_scan(description: Description, values: Values | None = None) -> Source:
         if len(radiographs.images) > MOST_VIEWS:
             raise InputError(f"It has {len(radiographs.images)} images. A scan may have up to {MOST_VIEWS}.")
         geometry, notes = _placed(description, radiographs.images)
+        places = _places(radiographs.images)
+        timing = description.timing(int(places[-1]) + 1)[places[: len(geometry)]]
         notes += _unused(description.path.parent, radiographs.images, used)
-    return Source(description, replace(radiographs, values=values or radiographs.values), geometry, tuple(notes))
+    radiographs = replace(radiographs, values=values or radiographs.values)
+    moved = timing.following(geometry)
+    return Source(description, radiographs, moved, tuple(notes), timing, None if moved is geometry else geometry)
+
+
+def _places(images: Stack) -> NDArray[np.intp]:
+    """Their numbers among the views, of which some may be missing."""
+    return getattr(images, "places", np.arange(len(images)))
 
 
 def _placed(description: Description, images: Stack) -> tuple[Geometry, list[str]]:
@@ -135,7 +173,7 @@ def _placed(description: Description, images: Stack) -> tuple[Geometry, list[str
     def place(count: int) -> Geometry:
         return description.place(np.broadcast_to(0, (count, *images.shape[1:])))
 
-    places, notes = getattr(images, "places", np.arange(len(images))), []
+    places, notes = _places(images), []
     geometry = place(count := int(places[-1]) + 1)
     # The settings may count a view that closes the turn, or not. The images know.
     if description.fills_a_turn and len(images) >= _FEWEST_TO_CLOSE and len(geometry) == count:

@@ -34,12 +34,17 @@ def read_nifti(path: Path) -> Stored:
     return Stored(image.get_fdata(dtype=np.float32), np.diag([scale, scale, scale, 1]) @ image.affine, record)
 
 
-def write_nifti(volume: Volume, path: Path) -> None:
-    image = nibabel.Nifti1Image(volume.values, volume.grid.affine)
+def nifti_image(values: np.ndarray, grid: Grid, record: dict[str, Any]) -> nibabel.Nifti1Image:
+    image = nibabel.Nifti1Image(values, grid.affine)
     image.header.set_xyzt_units("mm")
-    image.set_qform(volume.grid.affine, "scanner")
-    image.set_sform(volume.grid.affine, "scanner")
-    image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", json.dumps(volume.record).encode()))
+    image.set_qform(grid.affine, "scanner")
+    image.set_sform(grid.affine, "scanner")
+    image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", json.dumps(record).encode()))
+    return image
+
+
+def write_nifti(volume: Volume, path: Path) -> None:
+    image = nifti_image(volume.values, volume.grid, volume.record)
     image.to_file_map(image.make_file_map({"image": str(path)}))
 
 
@@ -59,14 +64,18 @@ def read_tiff_stack(path: Path) -> Stored:
     return Stored(values, affine, str(stated.get("Info", "")))
 
 
-def write_tiff_stack(volume: Volume, path: Path) -> None:
-    """A stack [z, y, x], with its voxel size where ImageJ and Fiji look for it."""
-    x, y, z = voxel = volume.grid.voxel
+def imagej_options(grid: Grid, record: dict[str, Any], shown: tuple[float, float]) -> dict[str, Any]:
+    """For tifffile: a stack [z, y, x], with its voxel size where ImageJ and Fiji look for it."""
+    x, y, z = grid.voxel
     # ImageJ's origin is the index at which a coordinate is 0.
-    origin = {f"{axis}origin": float(at) for axis, at in zip(_AXES, -volume.grid.affine[:3, 3] / voxel, strict=True)}
-    shown = {"min": float(volume.values.min()), "max": float(volume.values.max())}
-    metadata = {"axes": "ZYX", "unit": "mm", "spacing": z, **origin, **shown, "Info": json.dumps(volume.record)}
-    tifffile.imwrite(path, volume.values.T, imagej=True, resolution=(1 / x, 1 / y), metadata=metadata)
+    origin = {f"{axis}origin": float(at) for axis, at in zip(_AXES, -grid.affine[:3, 3] / grid.voxel, strict=True)}
+    metadata = {"axes": "ZYX", "unit": "mm", "spacing": z, **origin, "min": shown[0], "max": shown[1]}
+    return {"imagej": True, "resolution": (1 / x, 1 / y), "metadata": metadata | {"Info": json.dumps(record)}}
+
+
+def write_tiff_stack(volume: Volume, path: Path) -> None:
+    shown = float(volume.values.min()), float(volume.values.max())
+    tifffile.imwrite(path, volume.values.T, **imagej_options(volume.grid, volume.record, shown))
 
 
 def read_nrrd(path: Path) -> Stored:

@@ -4,6 +4,7 @@ import json
 import logging
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import nibabel
 import numpy as np
@@ -76,9 +77,14 @@ def save_volume(volume: Volume, path: str | PathLike[str]) -> None:
         return
     with replacing(path) as draft:
         next(write for endings, (_, write) in _FORMATS.items() if name.endswith(endings))(volume, draft)
-    if name.endswith(".npy") and volume.record:
+    save_record_beside(volume.record, path)
+
+
+def save_record_beside(record: dict[str, Any], path: Path) -> None:
+    """Only a .npy has no room for it."""
+    if path.name.lower().endswith(".npy") and record:
         with replacing(path.with_name(path.name + ".json")) as draft:
-            draft.write_text(json.dumps(volume.record, indent=2))
+            draft.write_text(json.dumps(record, indent=2))
 
 
 def check_volume_path(path: Path) -> None:

@@ -7,16 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from diffnaf.core.errors import InputError, described
-from diffnaf.core.field_of_view import choose_grid
 from diffnaf.core.grid import Grid
-from diffnaf.core.resolution import binning_for
 from diffnaf.core.scan import Scan, Unknown
 from diffnaf.core.volume import check_water
 from diffnaf.io.files import WORK_SUFFIX, check_writable, protect_all_of
 from diffnaf.io.scans import Source, describe, open_scan
 from diffnaf.io.volumes import check_volume_path, save_volume
 from diffnaf.pipeline.checkpoints import discard
-from diffnaf.pipeline.framing import stated_box
+from diffnaf.pipeline.framing import binning_at, stated_box
 from diffnaf.pipeline.job import Job
 from diffnaf.pipeline.receipts import Receipt, receipt_of
 from diffnaf.pipeline.reconstruction import Reconstruction, run_job
@@ -27,7 +25,6 @@ from diffnaf.runtime.ranks import gathered, own_share
 log = logging.getLogger(__name__)
 
 _NAME = "{name}"
-_SIZE_FOR_CALIBRATION = 80
 
 
 @dataclass(frozen=True)
@@ -73,11 +70,7 @@ class Batch:
         return outputs
 
     def read(self, source: Source, box: Grid | None) -> Scan:
-        """Binned no more than the grid and the calibration allow."""
-        geometry = source.geometry[source.chosen(self.views)]
-        grids = self._grid(source, box), choose_grid(geometry, size=_SIZE_FOR_CALIBRATION)
-        rows, columns = map(min, *(binning_for(geometry, grid) for grid in grids))
-        return source.read(self.views, (rows, columns))
+        return source.read(self.views, binning_at(source.geometry[source.chosen(self.views)], self._grid(source, box)))
 
     def _grid(self, source: Source, box: Grid | None) -> Grid:
         return self.job.grid_for(source.geometry[source.chosen(self.views)], source.description.grid, box)
@@ -98,10 +91,7 @@ class Batch:
 
     def _open(self, path: Path) -> Source | Exception:
         try:
-            description = describe(path)
-            if self.unknowns is not None:
-                description = replace(description, unknowns=self.unknowns)
-            return open_scan(description, self.values)
+            return open_scan(describe(path), self.values, self.unknowns).single()
         except Exception as error:
             if _NAME not in self.output:
                 raise

@@ -45,6 +45,10 @@ def program_hash() -> str:
     return hashlib.sha256(" ".join(map(file_hash, paths)).encode()).hexdigest()
 
 
+def stage_path(folder: Path, job: str, stage: str) -> Path:
+    return folder / (hashlib.sha256(f"{job} {stage}".encode()).hexdigest()[:32] + _SUFFIX)
+
+
 class Checkpoints:
     """A `Keep` that stores in a folder. A stage depends on the job and its name alone, so any may be missing."""
 
@@ -52,7 +56,7 @@ class Checkpoints:
         self._folder, self._job, self._device, self._began = folder, job, device, time.monotonic()
 
     def __call__(self, stage: str, make: Callable[[], Sequence[Tensor]]) -> Sequence[Tensor]:
-        path = self._folder / (hashlib.sha256(f"{self._job} {stage}".encode()).hexdigest()[:32] + _SUFFIX)
+        path = stage_path(self._folder, self._job, stage)
         with suppress(InputError):  # absent or damaged, and made again
             stored = load_tensors("stage", path)[0]
             log.info("Resumed: %s.", stage)

@@ -14,6 +14,7 @@ from diffnaf.core.field_of_view import choose_grid
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.core.scan import Correction, Scan, checked_corrections
+from diffnaf.core.volume import Volume
 from diffnaf.methods.catalogue import METHODS, method_name
 from diffnaf.runtime.devices import choose_device, synchronise
 from diffnaf.runtime.progress import Budget, Observer, Progress, silent
@@ -37,6 +38,7 @@ class Job:
     published: bool = False
     variant: Variant | None = None
     weights: str | PathLike[str] | None = None
+    prior: Volume | str | PathLike[str] | None = None
     beam_hardening: float | Literal["auto"] | None = None
     corrections: Collection[Correction] | None = None
     force: bool = False

@@ -1,5 +1,6 @@
 """What a volume says of how it was made. It names no folder, since a volume may be passed on."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
@@ -14,6 +15,7 @@ from diffnaf.pipeline.job import Job
 from diffnaf.runtime.settings import Settings
 
 _FORMAT_VERSION = 1
+_OF_A_SERIES = ("format_version", "diffnaf", "method", "weights", "known", "unit", "water_per_mm", "grid")
 
 
 def make_record(
@@ -56,3 +58,9 @@ def make_record(
             "vectors": [[float(f"{x:.9g}") for x in view] for view in scan.geometry.vectors.reshape(-1, 12)],
         },
     }
+
+
+def series_record(frames: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """What they all share, and a list of what is each frame's own."""
+    shared = {key: frames[0][key] for key in _OF_A_SERIES if key in frames[0]}
+    return shared | {"frames": [{key: value for key, value in frame.items() if key not in shared} for frame in frames]}

@@ -43,19 +43,27 @@ def layer(values: np.ndarray, window: tuple[float, float], colours: str = "gray"
 
 def viewer(layers: Mapping[str, dict[str, Any]], grid: Grid) -> dict[str, Any]:
     """What the viewer's template needs. Large volumes are shown in coarser voxels."""
-    factor = next(n for n in range(1, 1 + max(grid.shape)) if np.prod(_shape(grid, n)) <= _MOST_VOXELS)
-    sides = np.minimum(factor, grid.shape)
-    voxel = sides * grid.voxel
-    coarse = Grid(_shape(grid, factor), voxel, grid.corner + _shape(grid, factor) * voxel / 2)
+    sides, coarse = coarser(grid)
     shown = [
-        {**each, "name": name, "values": _nifti(volume_means(each["values"], sides), coarse, each)}
+        {**each, "name": name, "values": _nifti(_shrunk(each["values"], sides), coarse, each)}
         for name, each in layers.items()
     ]
     return {
         "layers": shown,
-        "factor": factor,
+        "factor": int(sides.max()),
         "library": _url("text/javascript", gzip.decompress((_ASSETS / "niivue.umd.js.gz").read_bytes())),
     }
+
+
+def coarser(grid: Grid, frames: float = 1) -> tuple[np.ndarray, Grid]:
+    """The sides of the blocks in which so many sets of layers fit into a page, and the grid of those blocks."""
+    factor = next(n for n in range(1, 1 + max(grid.shape)) if frames * np.prod(_shape(grid, n)) <= _MOST_VOXELS)
+    sides, shape = np.minimum(factor, grid.shape), _shape(grid, factor)
+    return sides, Grid(shape, sides * grid.voxel, grid.corner + shape * sides * grid.voxel / 2)
+
+
+def _shrunk(values: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    return volume_means(values, sides) if sides.max() > 1 else values
 
 
 def _shape(grid: Grid, factor: int) -> np.ndarray:

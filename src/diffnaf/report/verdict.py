@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from diffnaf.calibration.mismatch import CAUSES, SUSPECT
+from diffnaf.core.geometry import Geometry
+from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import upright
 from diffnaf.core.scan import Scan
 from diffnaf.core.volume import Volume
@@ -85,9 +87,13 @@ def _on_the_fit(evidence: Evidence, method: str) -> Iterator[Finding]:
         yield Finding(Grade.GOOD, "It predicts withheld views about as well as tv does, or better.")
 
 
-def _on_coverage(scan: Scan, volume: Volume) -> Iterator[Finding]:
-    if (tilt := worst_tilt(scan.geometry, volume.grid)) > _BLIND_DEGREES:
+def on_blind_spots(geometry: Geometry, grid: Grid) -> Iterator[Finding]:
+    if (tilt := worst_tilt(geometry, grid)) > _BLIND_DEGREES:
         text = f"Some surfaces are {tilt:.0f} degrees from every ray. No view shows them, so they are guessed."
         yield Finding(Grade.DOUBTFUL, text)
+
+
+def _on_coverage(scan: Scan, volume: Volume) -> Iterator[Finding]:
+    yield from on_blind_spots(scan.geometry, volume.grid)
     if is_truncated(scan, _DEEP_SHADOW):
         yield Finding(Grade.DOUBTFUL, "The object is wider than the views, so the level of its attenuation is a guess.")

@@ -6,11 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from diffnaf.core.resolution import match_to_grid
 from diffnaf.inverse.problem import Problem
 from diffnaf.inverse.tv_fit import WITHOUT_SOME_VIEWS, TvFit
 from diffnaf.methods.plus.confirmation import best_multiple
-from diffnaf.methods.plus.refiner import STEPS, RefinerInput, load_refiner, refine
+from diffnaf.methods.plus.refiner import STEPS, RefinerInput, load_refiner, refine, softened
 from diffnaf.methods.plus.visibility import worst_tilt
 from diffnaf.methods.result import Result
 from diffnaf.methods.tv import tv_result
@@ -19,8 +18,6 @@ from diffnaf.runtime.settings import Settings
 log = logging.getLogger(__name__)
 
 _FAST_STEPS = 3
-# In squared voxels. Training scans come from voxels, and are softer than a sharp scanner's view of a sharp object.
-_SIMULATORS_BLUR = 0.05
 
 
 def diff_naf_plus(problem: Problem, settings: Settings) -> Result:
@@ -35,7 +32,7 @@ def diff_naf_plus(problem: Problem, settings: Settings) -> Result:
     plain_trial, plain = fit.volume(all_views=False), fit.volume()
     fit.release()  # the network needs the memory
 
-    data = level.data.measuring(match_to_grid(level.scan, level.grid, _SIMULATORS_BLUR).line_integrals / level.unit)
+    data = softened(level)
     given = RefinerInput(data[level.kept], plain_trial, level.noise, fit.weight, level.unit)
     trial = refine(network, given, settings, steps, f"Refining {WITHOUT_SOME_VIEWS}")
     # What faces a gap in the arc is changed too, and no view can judge it.

@@ -13,10 +13,12 @@ import torch
 from torch import Tensor
 
 from diffnaf.core.errors import InputError
+from diffnaf.core.resolution import match_to_grid
 from diffnaf.diffusion.process import Process
 from diffnaf.diffusion.volume_network import VolumeNetwork
 from diffnaf.diffusion.weights import load_weights
 from diffnaf.inverse.data_term import DataTerm
+from diffnaf.inverse.level import Level
 from diffnaf.methods.plus.channels import CHANNELS, InputChannels
 from diffnaf.methods.plus.prediction import predict
 from diffnaf.methods.plus.visibility import unseen_edges
@@ -27,7 +29,8 @@ SHIPPED_WEIGHTS = Path(__file__).with_name("volume.safetensors")
 STEPS = 6
 _USUAL_STD = 0.03
 _STD_RANGE = (0.002, 0.12)
-_CONSISTENCY_ITERATIONS = 3
+# In squared voxels. Training scans come from voxels, and are softer than a sharp scanner's view of a sharp object.
+_SIMULATORS_BLUR = 0.05
 _DAMPING = 5.0
 _ALIASING = 0.002  # detail finer than a voxel disturbs the gradient as noise does
 
@@ -44,6 +47,12 @@ class RefinerInput:
     noise: float
     weight: float
     unit: float = 1.0
+    consistency_iterations: int = 3
+
+
+def softened(level: Level) -> DataTerm:
+    """The level's data term, with views as soft as those that the refiner learned from."""
+    return level.data.measuring(match_to_grid(level.scan, level.grid, _SIMULATORS_BLUR).line_integrals / level.unit)
 
 
 def load_refiner(path: Path | None, device: torch.device) -> VolumeNetwork:
@@ -76,7 +85,7 @@ def refine(
     def advance(step: int, state: Tensor, std: Tensor) -> Sequence[Tensor]:
         gradient = data.gradient(state)
         # Not its square: a few unsure voxels would then take up all of the noise.
-        change = correction(data, gradient, _USUAL_STD * std, damping, _CONSISTENCY_ITERATIONS)
+        change = correction(data, gradient, _USUAL_STD * std, damping, given.consistency_iterations)
         inputs = InputChannels(state.add_(change), change, gradient, given.start, std, unseen, scale)
         conditions = _conditions(given, step)
         if observe:

@@ -52,7 +52,7 @@ function show(index) {
 }
 
 viewer.onLocationChange = ({ mm, vox }) => {
-  const values = layers.map((layer) => `${layer.name} ${short(layer.image.getValue(...vox.slice(0, 3)))}`);
+  const values = layers.map((layer) => `${layer.name} ${short(layer.image.getValue(...vox.slice(0, 3), layer.image.frame4D))}`);
   byId("readout").textContent = `x, y, z = ${[0, 1, 2].map((axis) => Number(mm[axis].toFixed(4))).join(", ")} mm: ${values.join(", ")}`;
 };
 viewer.onIntensityChange = (image) => {
@@ -66,6 +66,22 @@ for (const id of ["level", "window"]) {
   };
 }
 
+function addPlayer(slider, button) {
+  let timer = null;
+  slider.oninput = () => {
+    viewer.setFrame4D(layers[shown].image.id, slider.valueAsNumber);
+    byId("number").textContent = slider.dataset.numbers.split(" ")[slider.valueAsNumber];
+  };
+  const advance = () => {
+    slider.value = (slider.valueAsNumber + 1) % (Number(slider.max) + 1);
+    slider.oninput();
+  };
+  button.onclick = () => {
+    timer = timer ? clearInterval(timer) : setInterval(advance, 200);
+    button.textContent = timer ? "Pause" : "Play";
+  };
+}
+
 await viewer.attachTo("canvas");
 for (const layer of layers) {
   layer.image = await niivue.NVImage.loadFromBase64({ base64: layer.values, name: "layer.nii.gz", colormap: layer.colours });
@@ -73,4 +89,5 @@ for (const layer of layers) {
 }
 for (const button of document.getElementsByName("layer")) button.onchange = () => show(Number(button.value));
 show(0);
+if (byId("frame")) addPlayer(byId("frame"), byId("play"));
 new ResizeObserver(() => setTimeout(showScale, 200)).observe(byId("canvas"));

@@ -1,0 +1,1 @@
+"""A moving object: each frame gains from the views of those around it."""

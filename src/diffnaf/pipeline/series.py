@@ -1,0 +1,150 @@
+"""From the frames of a moving object to a file of their volumes."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from diffnaf.calibration.mismatch import judge_mismatch, unexplained_share
+from diffnaf.calibration.shared import SharedCalibration
+from diffnaf.calibration.steps import Calibration
+from diffnaf.core.errors import GeometryError, InputError
+from diffnaf.core.field_of_view import check_placement
+from diffnaf.core.resolution import binning_for
+from diffnaf.core.volume import Volume
+from diffnaf.inverse.problem import Problem
+from diffnaf.io.films import Film, save_film
+from diffnaf.io.tensors import load_tensors, save_tensors
+from diffnaf.methods.catalogue import METHODS
+from diffnaf.methods.result import Result
+from diffnaf.methods.series.frames import Frame
+from diffnaf.methods.series.pooling import Tuning, pooled, tuning_of, window
+from diffnaf.pipeline.checkpoints import fingerprint, scan_hash, stage_path
+from diffnaf.pipeline.frames import StoredFrame, shared_grid
+from diffnaf.pipeline.job import Job
+from diffnaf.pipeline.record import make_record, series_record
+from diffnaf.runtime.progress import Budget, quiet, silent, steps
+from diffnaf.runtime.ranks import gathered, own_share
+
+log = logging.getLogger(__name__)
+
+_POOLING_METHODS = ("diff-naf-plus", "tv")
+_BYTES_PER_POOLED_VOXEL = 160  # for each further frame: its warp, and the one that replaces it
+
+
+class Series:
+    """Only the frames about the present one are in memory. Finished ones are kept in the folder `work`."""
+
+    def __init__(self, stored: Sequence[StoredFrame], job: Job, work: Path) -> None:
+        self._stored, self._job, self._work, method = stored, job, work, METHODS[job.name]
+        self._settings, self.grid = replace(job.settings(), progress=silent), shared_grid(stored, job)
+        counts = [len(frame.geometry) for frame in stored]
+        self._windows = [window(n, counts) if job.name in _POOLING_METHODS else [] for n in range(len(stored))]
+        widest = max(map(len, self._windows))
+        self._method = replace(method, bytes_per_voxel=method.bytes_per_voxel + _BYTES_PER_POOLED_VOXEL * widest)
+        self._frame = lru_cache(2 * widest + 1)(self._calibrated)
+        for geometry in (frame.geometry for frame in stored):
+            check_placement(geometry, self.grid)
+            binned = geometry.binned(binning_for(geometry, self.grid))
+            self._method.require_room(binned, self.grid, self.grid, self._settings.device)
+        with quiet():  # this also finds an unreadable frame before any work
+            hashes = [scan_hash(stored[n].read(self.grid)) for n in steps(job.progress, "Reading", len(stored))]
+        choices = job.on(self.grid).choices(), self._settings.device.type, [frame.time for frame in stored]
+        self._key = fingerprint(" ".join(hashes), self._settings.weights, choices)
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __iter__(self) -> Iterator[Volume]:
+        """The frames that `make` has made."""
+        return map(self._finished, range(len(self)))
+
+    def make(self) -> None:
+        """Every frame that is not finished. Several processes share them out."""
+        log.info("Reconstructing %d frames by %s: %s.", len(self), self._job.name, self.grid)
+        numbers, is_first = own_share(len(self)), True
+        for number in (numbers[index] for index in steps(self._job.progress, "Frames", len(numbers))):
+            with suppress(InputError):  # absent or damaged, and made again
+                self._finished(number)
+                log.info("Resumed: frame %d.", number + 1)
+                continue
+            with quiet():
+                values, record = self._made(number)
+            save_tensors("stage", {"values": values}, record, self._path(number))
+            for note in record["notes"] if is_first else ():
+                log.info("%s", note)
+            others, is_first = ", ".join(str(other + 1) for other in record["pooled_frames"]), False
+            log.info(
+                "Frame %d: %s.", number + 1, f"also from frames {others}" if others else "from its own views alone"
+            )
+        gathered(None)
+
+    def save(self, path: Path, water: float | None) -> None:
+        def volumes() -> Iterator[Volume]:
+            return (volume if water is None else volume.in_hounsfield_units(water) for volume in self)
+
+        records, lows, highs = zip(*((v.record, v.values.min(), v.values.max()) for v in volumes()), strict=True)
+        times = np.array([frame.time for frame in self._stored], float)
+        interval = float(np.median(np.diff(times)))
+        frames, value_range = (volume.values for volume in volumes()), (float(min(lows)), float(max(highs)))
+        film = Film(
+            frames, len(self), self.grid, series_record(records), interval if interval > 0 else None, value_range
+        )
+        save_film(film, path)
+
+    def _made(self, number: int) -> tuple[Tensor, dict[str, Any]]:
+        (frame, calibration), shared = self._frame(number), None
+        unexplained = unexplained_share(frame.problem)
+        try:
+            notes = judge_mismatch(unexplained, self._job.force, self._calibration.fault)
+        except GeometryError as error:
+            raise GeometryError(f"Frame {number + 1}: {error}") from error
+        if around := {other: self._frame(other)[0] for other in self._windows[number]}:
+            shared = pooled(frame, around, self._tuning, self._settings)
+        result = shared.result if shared else self._alone(frame.problem)
+        problem = frame.problem.with_scan(frame.problem.scan.noting(*notes))
+        record = make_record(self._calibration.given, problem, calibration.physics, result, self._job, self._settings)
+        return problem.crop(result.values), record | {
+            "time": self._stored[number].time,
+            "unexplained": unexplained,
+            "doubts": [*calibration.doubts, *filter(None, [self._calibration.fault])],
+            "pooled_frames": shared.frames if shared else [],
+            "pooled_error_ratio": shared and shared.error_ratio,
+        }
+
+    def _alone(self, problem: Problem) -> Result:
+        with torch.enable_grad():
+            return self._method.run(problem, replace(self._settings, budget=Budget(self._job.seconds)))
+
+    @cached_property
+    def _calibration(self) -> SharedCalibration:
+        geometries = [frame.geometry for frame in self._stored]
+        return SharedCalibration(geometries, self._read, self._job.beam_hardening, self._settings)
+
+    @cached_property
+    def _tuning(self) -> Tuning:
+        return tuning_of(self._alone(self._calibrated(self._calibration.middle)[0].problem))
+
+    def _read(self, number: int) -> Problem:
+        scan = self._stored[number].read(self.grid)
+        return Problem(scan.needing(self._job.corrections_for(scan)), self.grid, self._settings)
+
+    def _calibrated(self, number: int) -> tuple[Frame, Calibration]:
+        problem = (calibration := self._calibration.applied(number)).problem
+        working = problem.working_grid if self._method.fits else self.grid
+        self._method.require_room(problem.views.geometry, self.grid, working, self._settings.device)
+        return Frame(problem), calibration
+
+    def _finished(self, number: int) -> Volume:
+        tensors, record = load_tensors("stage", self._path(number))
+        return Volume(tensors["values"].numpy(), self.grid, record)
+
+    def _path(self, number: int) -> Path:
+        return stage_path(self._work, self._key, f"Frame {number}")
