@@ -22,7 +22,6 @@ _UNIT_AFTER = re.compile(
 )
 _DAMAGED_NUMBER = re.compile(r"[-+.,\dOl]+|[^\w\s]{0,3}[-+.,\d]*\d[a-z]?[^\w\s]{0,3}|(?i:[-+]?(nan|inf|n/?a))|#.*")
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]{3,6}[!?]).*")  # but not a spreadsheet's error
-_COORDINATE = re.compile(r"(?<![a-z])[xyz](?![a-z])")
 _DATE = re.compile(r"\d+([-./])\d+\1\d+|-+")
 _MOST_TITLE_LINES = 10
 
@@ -39,8 +38,12 @@ def write_vectors(geometry: Geometry, path: Path) -> None:
 def read_beads(path: Path) -> Floats:
     """[beads, xyz]. A heading may name the columns in another order."""
     table = _read_table(path, list(_lines(path)), 3, "x, y and z in mm for each bead")
-    headings = (_COORDINATE.findall(line.lower()) for line in read_text(path).splitlines()[:_MOST_TITLE_LINES])
-    return table[:, np.argsort(next((names for names in headings if sorted(names) == [*"xyz"]), [*"xyz"]))]
+    for line in read_text(path).lower().splitlines()[:_MOST_TITLE_LINES]:
+        words = re.findall("[a-z]+", line)
+        names = [word for word in words if word in ("x", "y", "z")]
+        if sorted(names) == ["x", "y", "z"] and len({*words} - {*names, "mm"}) <= 2:  # more would be a sentence
+            return table[:, np.argsort(names)]
+    return table
 
 
 def write_beads(centres: Floats, path: Path) -> None:
