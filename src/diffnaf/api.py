@@ -18,7 +18,8 @@ from diffnaf.core.scan import Correction, Scan, Unknown
 from diffnaf.core.volume import Volume, check_water
 from diffnaf.io.files import WORK_SUFFIX, check_writable, guarding_inputs, protect
 from diffnaf.io.films import check_film_path
-from diffnaf.pipeline.batches import Batch
+from diffnaf.io.volumes import save_volume
+from diffnaf.pipeline.batches import Batch, check_difference
 from diffnaf.pipeline.checkpoints import discard
 from diffnaf.pipeline.frames import open_frames
 from diffnaf.pipeline.job import Job
@@ -59,6 +60,7 @@ def reconstruct(
     corrections: Collection[Correction] | None = None,
     force: bool = False,
     report: Place | None = None,
+    difference: Place | None = None,
     device: str | torch.device | None = None,
     seed: int = 0,
     checkpoints: Place | None = None,
@@ -77,19 +79,23 @@ def reconstruct(
 
     The scan's unknowns are calibrated first, and its `corrections` found and made: some of "blur", "hardening" and
     "scatter". A geometry that then cannot explain the views raises `GeometryError`, unless `force` is set.
+    `prior` is a good part, as a volume or a file of one, or an STL model. `difference` is a file for what differs.
     A long job keeps its stages in the folder `checkpoints`, and the same call resumes from them.
     `report` is an HTML page to write, with the evidence on the result; if that fails, the volume comes with a warning.
     `progress` is called with a stage's name, its steps done and its total. `observer` is shown each stage's volume.
     """
     given = locals()
     job = Job(**{option.name: given[option.name] for option in fields(Job)})
-    if report is None:
-        return run_job(scan, job).volume
-    check_report_name(path := Path(report))
-    check_writable(path)
-    done = run_job(scan, job, partial(write_report, path=path))
+    check_difference(job, difference and Path(difference))
+    if path := report and Path(report):
+        check_report_name(path)
+        check_writable(path)
+    done = run_job(scan, job, partial(write_report, path=path) if path else None)
+    if difference:
+        save_volume(done.difference(), difference)
     try:
-        write_report(done, path)
+        if path:
+            write_report(done, path)
     except Exception as error:  # the volume is worth more than its report
         warnings.warn(f"The report was not written. {described(error)}", stacklevel=3)
     return done.volume
@@ -105,12 +111,13 @@ def reconstruct_files(
     calibrate: Iterable[Unknown] | None = None,
     water: float | None = None,
     report: Place | None = None,
+    difference: Place | None = None,
     **options: Any,
 ) -> list[Path]:
     """What `diffnaf reconstruct` does: read, reconstruct and write each scan, and resume. Returns the volumes' paths.
 
-    {name} in `output` and `report` stands for each scan's name. A scan that fails is then passed over until the end,
-    and finished ones are skipped. `views` and `values` are those of `load_scan`, and `calibrate` takes the place of
+    {name} in the outputs stands for each scan's name. A scan that fails is then passed over until the end, and
+    finished ones are skipped. `views` and `values` are those of `load_scan`, and `calibrate` takes the place of
     what the files leave open. `water` gives Hounsfield units. Other `options` are those of `reconstruct`.
     """
     join()
@@ -118,7 +125,8 @@ def reconstruct_files(
     if report is not None:
         check_report_name(Path(report))
     protect([Path(job.weights)] if job.weights else [])
-    batch = Batch(job, fspath(output), fspath(report) if report else None, write_report, views, values, unknowns, water)
+    report, difference = (fspath(each) if each else None for each in (report, difference))
+    batch = Batch(job, fspath(output), report, write_report, views, values, unknowns, water, difference)
     return batch.run([Path(scans)] if isinstance(scans, str | PathLike) else [Path(scan) for scan in scans])
 
 
@@ -142,9 +150,9 @@ def reconstruct_series(
     `reconstruct_files`.
     """
     join()
+    if any(options.pop(name, None) is not None for name in ("prior", "difference")):
+        raise InputError("A series takes no `prior`, and has no `difference`. Reconstruct those scans one by one.")
     job, path, unknowns = Job(**options), Path(output), None if calibrate is None else frozenset(calibrate)
-    if job.prior is not None:
-        raise InputError("A series takes no `prior`: its frames serve as each other's. Leave one of them out.")
     if water is not None:
         check_water(water)
     protect([Path(job.weights)] if job.weights else [])

@@ -74,6 +74,10 @@ def reconstruct(
     published: Annotated[bool, Option("--published", help="Give a field its authors' budget. Use a GPU.")] = False,
     rounds: Annotated[int | None, Option(help="Rounds of refinement. Default: 6, or 3 in diff-naf.")] = None,
     weights: Annotated[Path | None, Option(help="A refiner from diffnaf train, in place of the shipped one.")] = None,
+    prior: Annotated[
+        Path | None, Option(help="A volume of a good part or of an earlier scan, or an STL model in mm. Any pose.")
+    ] = None,
+    difference: Annotated[str | None, Option(help="A file for the volume less the prior in its place.")] = None,
     values: Values = None,
     calibrate: Annotated[
         str | None,

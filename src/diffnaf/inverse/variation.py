@@ -31,7 +31,7 @@ def add_adjoint(volume: Tensor, dual: Tensor, grid: Grid) -> Tensor:
     return volume
 
 
-def project_onto_ball(dual: Tensor, radius: float) -> Tensor:
+def project_onto_ball(dual: Tensor, radius: float | Tensor) -> Tensor:
     """Project each voxel's vector onto the ball of this radius, in place."""
     x, y, z = dual
     squared = (x * x).addcmul_(y, y).addcmul_(z, z)
@@ -48,6 +48,19 @@ def smooth_gradient(volume: Tensor, grid: Grid, knee: float) -> Tensor:
     return add_adjoint(torch.zeros_like(volume), project_onto_ball(dual, 1.0), grid)
 
 
+def laplacian(volume: Tensor, grid: Grid) -> Tensor:
+    return -add_adjoint(
+        torch.zeros_like(volume), add_differences(volume.new_zeros(3, *volume.shape), volume, grid), grid
+    )
+
+
+def slopes_of(volume: Tensor) -> Tensor:
+    """[axis, x, y, z]: central differences, for each voxel."""
+    return torch.stack(
+        [torch.gradient(volume, dim=axis)[0] if size > 1 else 0 * volume for axis, size in enumerate(volume.shape)]
+    )
+
+
 def _parts(dual: Tensor, grid: Grid) -> Iterator[tuple[Tensor, int, float]]:
     """For each axis, the differences that exist along it, and their weight where voxels are not cubes."""
     for axis, (size, side) in enumerate(zip(grid.shape, grid.voxel, strict=True)):
@@ -62,10 +75,27 @@ class Iterate(NamedTuple):
     dual: Tensor
 
 
+class Penalty:
+    """What a fit pays besides the data term: here the weight times the total variation, for volumes of 0 or more."""
+
+    def radius(self, weight: float) -> float | Tensor:
+        """The weight of each voxel's variation."""
+        return weight
+
+    def proximal(self, volume: Tensor, step: float) -> Tensor:
+        """Of all but the variation. It may work in place."""
+        return volume.clamp_(min=0)
+
+
 def descend(
-    data: DataTerm, weight: float, iterations: Iterable[int], start: Iterate | None = None, longest_step: float = 40
+    data: DataTerm,
+    weight: float,
+    iterations: Iterable[int],
+    start: Iterate | None = None,
+    longest_step: float = 40,
+    penalty: Penalty | None = None,
 ) -> Iterate:
-    """Chambolle and Pock's method for the data term + weight * TV, over volumes of 0 or more.
+    """Chambolle and Pock's method for the data term and a penalty, by default weight * TV.
 
     `data` and `weight` are in units of the object's typical attenuation. `start` is left as it is.
     """
@@ -74,14 +104,14 @@ def descend(
         volume, misfit, dual = zeros(grid.shape), zeros(data.measured.shape), zeros(3, *grid.shape)
     else:
         volume, misfit, dual = (part.clone() for part in start)
-    result = volume
+    result, radius = volume, (penalty := penalty or Penalty()).radius(weight)
     for number in iterations:
         # Long steps move what the views leave open, the more so under a weak penalty, and short ones settle the rest.
         step = float(np.clip((0.45 + 1.3 * 0.92**number) / weight**0.5, 1, longest_step))
         dual_step = _STEP_PRODUCT / step
         ahead = volume.lerp(result, 2)
         misfit.lerp_(data.weigh(data.residual(ahead)), _RELAXATION * dual_step / (1 + dual_step))
-        dual.lerp_(project_onto_ball(add_differences(dual.clone(), ahead, grid, dual_step / 12), weight), _RELAXATION)
+        dual.lerp_(project_onto_ball(add_differences(dual.clone(), ahead, grid, dual_step / 12), radius), _RELAXATION)
         volume.lerp_(result, _RELAXATION)
-        result = add_adjoint(data.model.adjoint(misfit), dual, grid).mul_(-step).add_(volume).clamp_(min=0)
+        result = penalty.proximal(add_adjoint(data.model.adjoint(misfit), dual, grid).mul_(-step).add_(volume), step)
     return Iterate(result, misfit, dual)

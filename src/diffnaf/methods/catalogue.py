@@ -73,11 +73,11 @@ METHODS = {
     "diff-naf-plus": Method(
         diff_naf_plus,
         60,
-        frozenset({"iterations", "rounds", "weights"}),
+        frozenset({"iterations", "rounds", "weights", "prior"}),
         bytes_per_tile_voxel=130,
         shipped_weights=volume_refiner.SHIPPED_WEIGHTS,
     ),
-    "tv": Method(tv, 100, frozenset({"iterations"})),
+    "tv": Method(tv, 100, frozenset({"iterations", "prior"})),
     "sart": Method(sart, 32, frozenset({"iterations"})),
     "fdk": Method(fdk, 20, frozenset(), fits=False),
 }

@@ -5,7 +5,18 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from diffnaf.core.geometry import Floats
 from diffnaf.inverse.tv_fit import TvFit
+
+
+@dataclass(frozen=True)
+class PlacedPrior:
+    """Its `values` in 1/mm on the working grid, its 4 x 4 `pose`, and the share of its effect that views confirm."""
+
+    values: Tensor
+    pose: Floats
+    confirmed: float
+    is_used: bool
 
 
 @dataclass(frozen=True)
@@ -22,3 +33,4 @@ class Result:
     tv: TvFit | None = None
     kept_share: float | None = None
     cross_validated: Callable[[], Tensor] | None = None
+    prior: PlacedPrior | None = None

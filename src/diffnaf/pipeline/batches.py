@@ -16,7 +16,7 @@ from diffnaf.io.volumes import check_volume_path, save_volume
 from diffnaf.pipeline.checkpoints import discard
 from diffnaf.pipeline.framing import binning_at, stated_box
 from diffnaf.pipeline.job import Job
-from diffnaf.pipeline.receipts import Receipt, receipt_of
+from diffnaf.pipeline.receipts import Outputs, Receipt, receipt_of
 from diffnaf.pipeline.reconstruction import Reconstruction, run_job
 from diffnaf.pipeline.shared_grids import shared_boxes
 from diffnaf.preparation.radiographs import Values
@@ -39,16 +39,19 @@ class Batch:
     values: Values | None = None
     unknowns: frozenset[Unknown] | None = None
     water: float | None = None
+    difference: str | None = None
 
     def run(self, scans: Sequence[Path]) -> list[Path]:
         """Returns the volumes' paths."""
         self._check_names(scans)
         # All are opened before anything is written, so that every scan's files are known to be inputs.
         sources = [self._open(scan) for scan in scans]
-        outputs = [Path(self.output.replace(_NAME, _name(scan))) for scan in scans]
-        reports = [Path(self.report.replace(_NAME, _name(scan))) if self.report else None for scan in scans]
-        for output, report in zip(outputs, reports, strict=True):
-            check_volume_path(output)
+        outputs = [self._outputs(scan) for scan in scans]
+        for volume, report, difference in outputs:
+            check_volume_path(volume)
+            check_difference(self.job, difference)
+            if difference and difference.resolve() == volume.resolve():
+                raise InputError("The `difference` would replace the volume. Give it a name of its own.")
             if report:
                 check_writable(report)
         boxes, failed = shared_boxes(sources, self.job, self.views, self.read), []
@@ -56,7 +59,7 @@ class Batch:
             if _NAME in self.output:
                 log.info("Scan %d of %d: %s", number + 1, len(scans), scans[number])
             try:
-                self._make(sources[number], outputs[number], reports[number], boxes.get(number))
+                self._make(sources[number], outputs[number], boxes.get(number))
             except Exception as error:  # whatever is wrong with one scan, the rest are still wanted
                 if _NAME not in self.output:
                     raise
@@ -67,7 +70,7 @@ class Batch:
             raise InputError(
                 f"{len(names)} of {len(scans)} scans failed: {', '.join(names)}. Mend them and run this again."
             )
-        return outputs
+        return [each.volume for each in outputs]
 
     def read(self, source: Source, box: Grid | None) -> Scan:
         return source.read(self.views, binning_at(source.geometry[source.chosen(self.views)], self._grid(source, box)))
@@ -75,11 +78,18 @@ class Batch:
     def _grid(self, source: Source, box: Grid | None) -> Grid:
         return self.job.grid_for(source.geometry[source.chosen(self.views)], source.description.grid, box)
 
+    def _outputs(self, scan: Path) -> Outputs:
+        report, difference = (
+            Path(name.replace(_NAME, _name(scan))) if name else None for name in (self.report, self.difference)
+        )
+        return Outputs(Path(self.output.replace(_NAME, _name(scan))), report, difference)
+
     def _check_names(self, scans: Sequence[Path]) -> None:
         if self.water is not None:
             check_water(self.water)
-        if _NAME in self.output and _NAME not in (self.report or _NAME):
-            raise InputError(f"Each scan needs a report of its own. Put {_NAME} in `report` too.")
+        for kind, name in ("report", self.report), ("difference", self.difference):
+            if _NAME in self.output and _NAME not in (name or _NAME):
+                raise InputError(f"Each scan needs a {kind} of its own. Put {_NAME} in `{kind}` too.")
         if _NAME not in self.output and len(scans) > 1:
             raise InputError(f"Several scans need several outputs. Put {_NAME} in `output`, as in out/{_NAME}.nii.gz.")
         first: dict[str, int] = {}
@@ -98,16 +108,15 @@ class Batch:
             protect_all_of(path, lambda file: receipt_of(file).exists())
             return error
 
-    def _make(self, source: Source | Exception, output: Path, report: Path | None, shared: Grid | None) -> None:
+    def _make(self, source: Source | Exception, outputs: Outputs, shared: Grid | None) -> None:
         """`shared` is the box that the scan has in common with others."""
         if isinstance(source, Exception):
             raise source
+        output, report, difference = outputs
         box = (shared or stated_box(source, self.views)) if self.job.needs_box(source.description.grid) else None
         scan, work = self.read(source, box), output.with_name(output.name + WORK_SUFFIX)
         placed = self.job.on(self._grid(source, box))
-        receipt = (
-            Receipt(source.description.path, scan, placed, self.water, output, report) if _NAME in self.output else None
-        )
+        receipt = Receipt(source.description.path, scan, placed, self.water, outputs) if _NAME in self.output else None
         if receipt and receipt.is_finished():
             log.info("Skipped: %s is finished.", output)
             return
@@ -115,6 +124,8 @@ class Batch:
         done = run_job(scan, replace(placed if shared else self.job, checkpoints=work), on_refusal, box)
         save_volume(done.volume if self.water is None else done.volume.in_hounsfield_units(self.water), output)
         log.info("Wrote %s", output)
+        if difference:
+            save_volume(done.difference(), difference)
         reported = False
         try:
             if report:
@@ -126,6 +137,13 @@ class Batch:
             discard(work)
             if receipt:
                 receipt.write(reported)
+
+
+def check_difference(job: Job, path: Path | None) -> None:
+    if path and job.prior is None:
+        raise InputError("A `difference` is from a `prior`. Give one.")
+    if path:
+        check_volume_path(path)
 
 
 def _name(scan: Path) -> str:

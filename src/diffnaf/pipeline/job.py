@@ -15,6 +15,7 @@ from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.core.scan import Correction, Scan, checked_corrections
 from diffnaf.core.volume import Volume
+from diffnaf.io.priors import GivenPrior, load_prior
 from diffnaf.methods.catalogue import METHODS, method_name
 from diffnaf.runtime.devices import choose_device, synchronise
 from diffnaf.runtime.progress import Budget, Observer, Progress, silent
@@ -38,7 +39,7 @@ class Job:
     published: bool = False
     variant: Variant | None = None
     weights: str | PathLike[str] | None = None
-    prior: Volume | str | PathLike[str] | None = None
+    prior: GivenPrior | Volume | str | PathLike[str] | None = None
     beam_hardening: float | Literal["auto"] | None = None
     corrections: Collection[Correction] | None = None
     force: bool = False
@@ -55,12 +56,16 @@ class Job:
             raise InputError("Give either a grid, or its size, voxel, centre and extent.")
         if self.corrections is not None:  # in one order, since checkpoints are keyed on it
             object.__setattr__(self, "corrections", tuple(sorted(checked_corrections(self.corrections))))
-        given = {name for name in ("iterations", "rounds", "seconds", "weights") if getattr(self, name) is not None}
+        given = {
+            name for name in ("iterations", "rounds", "seconds", "weights", "prior") if getattr(self, name) is not None
+        }
         given |= {name for name, value in vars(self.variant or Variant()).items() if value != getattr(Variant, name)}
         given |= {"published"} if self.published else set()
         if ignored := given - METHODS[self.name].options:
             takers = ", ".join(name for name, method in METHODS.items() if min(ignored) in method.options)
             raise InputError(f"{self.name} has no use for `{min(ignored)}`. Leave it out, or use one of {takers}.")
+        if not (self.prior is None or isinstance(self.prior, GivenPrior)):  # read once for all scans
+            object.__setattr__(self, "prior", load_prior(self.prior))
 
     @property
     def name(self) -> str:

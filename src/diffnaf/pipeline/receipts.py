@@ -5,7 +5,7 @@ import json
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from diffnaf.core.errors import InputError
 from diffnaf.core.scan import Scan
@@ -20,12 +20,16 @@ def receipt_of(output: Path) -> Path:
     return output.with_name(f".{output.name}.json")
 
 
+class Outputs(NamedTuple):
+    volume: Path
+    report: Path | None
+    difference: Path | None
+
+
 class Receipt:
-    def __init__(
-        self, place: Path, scan: Scan, job: Job, water: float | None, output: Path, report: Path | None
-    ) -> None:
+    def __init__(self, place: Path, scan: Scan, job: Job, water: float | None, outputs: Outputs) -> None:
         """`place` is the scan's settings file."""
-        self._path, self._output, self._report = receipt_of(output), output, report
+        self._path, self._output, self._outputs = receipt_of(outputs.volume), outputs.volume, outputs
         content = scan_hash(scan)
         self._origin = {
             "format_version": _FORMAT_VERSION,
@@ -47,13 +51,16 @@ class Receipt:
             raise InputError(
                 f"{self._output} is the volume of another scan of the same name. Move it, or name another `output`."
             )
-        has_report = self._report is None or (self._report.exists() and stored.get("report") == _hash(self._report))
-        return stored.get("job") == self._origin["job"] and has_report
+        has_all = all(path.exists() and stored.get(kind) == _hash(path) for kind, path in self._wanted().items())
+        return stored.get("job") == self._origin["job"] and has_all
 
     def write(self, reported: bool) -> None:
-        made = {"volume": _hash(self._output), "report": _hash(self._report) if self._report and reported else None}
+        made = {kind: _hash(path) for kind, path in self._wanted().items() if reported or kind != "report"}
         with replacing(self._path) as draft:
             draft.write_text(json.dumps(self._origin | made))
+
+    def _wanted(self) -> dict[str, Path]:
+        return {kind: path for kind, path in self._outputs._asdict().items() if path}
 
 
 def _hash(path: Path) -> str:

@@ -19,7 +19,9 @@ from diffnaf.core.resolution import binning_for
 from diffnaf.core.scan import Scan
 from diffnaf.core.volume import Volume
 from diffnaf.inverse.problem import Problem
+from diffnaf.io.priors import GivenPrior
 from diffnaf.methods.catalogue import METHODS, Method
+from diffnaf.methods.prior.method import with_prior
 from diffnaf.methods.result import Result
 from diffnaf.pipeline.checkpoints import Checkpoints, fingerprint, scan_hash
 from diffnaf.pipeline.job import Job
@@ -42,6 +44,11 @@ class Reconstruction:
     calibration: Calibration
     unexplained: float
     times: dict[str, float]
+
+    def difference(self) -> Volume:
+        """The volume less the prior in its place."""
+        assert self.result.prior
+        return replace(self.volume, values=self.volume.values - self.problem.cropped_array(self.result.prior.values))
 
 
 @explaining_memory_errors()
@@ -107,6 +114,9 @@ def _solve(problem: Problem, job: Job, settings: Settings) -> Result:
         settings = replace(settings, keep=Checkpoints(Path(job.checkpoints), key, device))
     settings.budget.crop = problem.crop
     with torch.enable_grad():
-        result = method.run(problem, settings)
+        if isinstance(job.prior, GivenPrior):
+            result = with_prior(job.prior.for_grid(wanted), method.run, problem, settings)
+        else:
+            result = method.run(problem, settings)
     settings.budget.finish(result.values)
     return result

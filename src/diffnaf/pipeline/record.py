@@ -5,10 +5,12 @@ from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
+from diffnaf.core.deviations import largest_deviations
 from diffnaf.core.scan import Scan
 from diffnaf.inverse.physics import Physics
 from diffnaf.inverse.problem import Problem
 from diffnaf.io.files import file_hash
+from diffnaf.io.priors import GivenPrior
 from diffnaf.methods.catalogue import METHODS
 from diffnaf.methods.result import Result
 from diffnaf.pipeline.job import Job
@@ -48,6 +50,7 @@ def make_record(
         "tv_weight": fit and fit.weight,
         "typical_attenuation": fit and fit.level.unit,
         "kept_share": result.kept_share,
+        **_on_the_prior(problem, result, job),
         "unit": "1/mm",
         "grid": vars(problem.wanted),
         "notes": scan.notes,
@@ -58,6 +61,15 @@ def make_record(
             "vectors": [[float(f"{x:.9g}") for x in view] for view in scan.geometry.vectors.reshape(-1, 12)],
         },
     }
+
+
+def _on_the_prior(problem: Problem, result: Result, job: Job) -> dict[str, Any]:
+    if not (isinstance(job.prior, GivenPrior) and (placed := result.prior)):
+        return {}
+    difference = problem.cropped_array(result.values - placed.values)
+    found = {"used": placed.is_used, "confirmed": placed.confirmed, "pose": placed.pose.tolist()}
+    deviations = largest_deviations(difference, problem.wanted, problem.fine.unit)
+    return {"prior": {"name": job.prior.name, "sha256": job.prior.sha256, **found, "deviations": deviations}}
 
 
 def series_record(frames: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from diffnaf.core.scan import Scan
 from diffnaf.core.volume import Volume
 from diffnaf.inverse.truncation import is_truncated
 from diffnaf.methods.plus.visibility import worst_tilt
+from diffnaf.methods.result import PlacedPrior
 from diffnaf.pipeline.reconstruction import Reconstruction
 from diffnaf.report.evidence import Evidence
 
@@ -47,6 +48,7 @@ def judge(evidence: Evidence, done: Reconstruction) -> list[Finding]:
         *(Finding(Grade.DOUBTFUL, doubt) for doubt in done.calibration.doubts),
         *_on_the_geometry(evidence, min(done.volume.grid.voxel), done.calibration.moved_views),
         *_on_the_fit(evidence, done.volume.record["method"]),
+        *_on_the_prior(done.result.prior),
         *_on_coverage(upright(done.problem.scan), done.volume),
     ]
     return sorted(findings, key=lambda finding: -finding.grade)
@@ -85,6 +87,14 @@ def _on_the_fit(evidence: Evidence, method: str) -> Iterator[Finding]:
         yield Finding(Grade.DOUBTFUL, f"It predicts withheld views {excess:.0f} % worse than tv does. Prefer tv.")
     elif method != "tv":
         yield Finding(Grade.GOOD, "It predicts withheld views about as well as tv does, or better.")
+
+
+def _on_the_prior(prior: PlacedPrior | None) -> Iterator[Finding]:
+    if prior and prior.is_used:
+        yield Finding(Grade.GOOD, "The prior helps to predict withheld views, and is used.")
+    elif prior:
+        text = "The prior does not help to predict withheld views, and is not used. It may be of another part or unit."
+        yield Finding(Grade.DOUBTFUL, text)
 
 
 def on_blind_spots(geometry: Geometry, grid: Grid) -> Iterator[Finding]:

@@ -9,10 +9,9 @@ import numpy as np
 from PIL import Image
 
 from diffnaf.core.arrays import every_nth
+from diffnaf.core.deviations import Deviation
 from diffnaf.core.errors import InputError
 from diffnaf.core.field_of_view import view_shares
-from diffnaf.core.scan import Scan
-from diffnaf.core.volume import Volume
 from diffnaf.pipeline.reconstruction import Reconstruction
 from diffnaf.report.evidence import Evidence, Withheld, gather
 from diffnaf.report.page import layer, picture, viewer, write_page
@@ -69,7 +68,8 @@ def write_report(done: Reconstruction, path: Path) -> None:
         grade=findings[0].grade.name.lower(),
         headline=HEADLINES[findings[0].grade],
         findings=findings,
-        viewer=viewer(_layers(volume, scan, evidence), volume.grid),
+        viewer=viewer(_layers(done, evidence), volume.grid),
+        deviations=_deviations(record["prior"]["deviations"]) if done.result.prior else None,
         withheld=evidence.withheld,
         tuned=done.result.tv is not None,
         views=evidence.withheld and _views(evidence.withheld),
@@ -85,7 +85,21 @@ def white_of(values: np.ndarray) -> float:
     return float(np.percentile(values[values >= 0.1 * np.percentile(values, 99.9)], 99)) or 1.0
 
 
-def _layers(volume: Volume, scan: Scan, evidence: Evidence) -> dict[str, dict[str, Any]]:
+def _deviations(found: list[Deviation]) -> list[list[str]]:
+    return [
+        [
+            "Missing" if each["contrast"] < 0 else "Extra",
+            ", ".join(f"{round(at, 2) + 0:.4g}" for at in each["centre_mm"]),
+            " x ".join(f"{side:.3g}" for side in each["extent_mm"]),
+            f"{each['volume_mm3']:.3g}",
+            f"{100 * abs(each['contrast']):.0f} %",
+        ]
+        for each in found
+    ]
+
+
+def _layers(done: Reconstruction, evidence: Evidence) -> dict[str, dict[str, Any]]:
+    volume, scan = done.volume, done.problem.scan
     white, coarse = white_of(volume.values), volume.grid.with_size(_COVERAGE_SIZE)
     nearest = np.ix_(*(np.arange(n) * m // n for n, m in zip(volume.grid.shape, coarse.shape, strict=True)))
     layers = {
@@ -98,6 +112,9 @@ def _layers(volume: Volume, scan: Scan, evidence: Evidence) -> dict[str, dict[st
             "The result less tv: what the method added. Be wary of a feature that is here and not in tv.",
         ),
     }
+    if done.result.prior:
+        about = "The result less the prior: blue where matter is missing, and red where there is more."
+        layers["Deviation"] = layer(done.difference().values, (-white / 2, white / 2), "blue2red", about)
     if evidence.instability is not None:
         layers["Instability"] = layer(
             evidence.instability, (0, white_of(evidence.instability)), "inferno", _INSTABILITY

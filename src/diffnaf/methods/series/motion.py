@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-import torch
 from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse.linalg import LinearOperator, cg
 from torch import Tensor
@@ -13,6 +12,7 @@ from torch.nn.functional import interpolate
 from diffnaf.core.geometry import Floats
 from diffnaf.core.grid import Grid
 from diffnaf.inverse.data_term import DataTerm
+from diffnaf.inverse.variation import slopes_of
 from diffnaf.inverse.warp import Warp
 from diffnaf.methods.series.splines import Splines, bending
 
@@ -32,7 +32,7 @@ class MotionFit:
         self._splines = [Splines(grid, volume.device) for grid in grids]
         self._volumes = [interpolate(volume[None, None], grid.shape, mode="area")[0, 0] for grid in grids]
         self._shares = [grid.count / grids[0].count for grid in grids]
-        curvature = _SEEN * self._splines[0].products(_slopes(volume))
+        curvature = _SEEN * self._splines[0].products(slopes_of(volume))
         self._bending = bending(self._splines[0].shape) * (_STIFFNESS * curvature.diagonal().mean() + 1e-30)
         # What all views together would show is a good guide to what these do.
         self._guide = partial(cho_solve, cho_factor(curvature + self._bending), check_finite=False)
@@ -50,7 +50,7 @@ class MotionFit:
 
     def step(self, data: DataTerm, motion: Floats, level: int = 0) -> Floats:
         splines, moved = self._splines[level], self.warp(motion, level)(self._volumes[level])
-        slopes = _slopes(moved)
+        slopes = slopes_of(moved)
 
         def pull(views: Tensor, change: Floats) -> Floats:
             by_views = splines.adjoint(slopes * data.model.adjoint(data.weigh(views)))
@@ -61,9 +61,3 @@ class MotionFit:
 
         operator, guide = (LinearOperator(self._bending.shape, each, dtype=float) for each in (curvature, self._guide))
         return cg(operator, -pull(data.residual(moved), motion), maxiter=_CG_ITERATIONS, M=guide)[0]
-
-
-def _slopes(volume: Tensor) -> Tensor:
-    return torch.stack(
-        [torch.gradient(volume, dim=axis)[0] if size > 1 else 0 * volume for axis, size in enumerate(volume.shape)]
-    )

@@ -1,0 +1,50 @@
+"""What the views show that a reference does not."""
+
+from dataclasses import dataclass
+
+import torch
+from scipy.ndimage import gaussian_filter
+from torch import Tensor
+
+from diffnaf.core.arrays import deviation
+from diffnaf.inverse.data_term import DataTerm
+from diffnaf.inverse.variation import Penalty, descend
+
+_VARIATION, _SPARSITY = 0.5, 1.0  # the weights, in deviations of the gradient at the reference
+_CLEAR = 0.05  # of the typical attenuation
+_SMOOTHING = 0.8  # in voxels
+_ITERATIONS = (20, 12, 12)  # of each round
+
+
+@dataclass(frozen=True)
+class _SparseChange(Penalty):
+    """A change costs its variation and its size, times each voxel's `emphasis`, and leaves no less than nothing."""
+
+    reference: Tensor
+    sparsity: float
+    emphasis: Tensor
+
+    def radius(self, weight: float) -> Tensor:
+        return weight * self.emphasis
+
+    def proximal(self, volume: Tensor, step: float) -> Tensor:
+        reach = step * self.sparsity * self.emphasis
+        return volume.sub_(volume.clamp(-reach, reach)).clamp_(min=-self.reference)
+
+
+def with_difference(data: DataTerm, reference: Tensor) -> Tensor:
+    """The reference with a sparse change that explains the views.
+
+    Any such penalty fades what it finds, so each round eases it where the last found something (Candès et al., 2008).
+    """
+    left = data.measuring((-data.residual(reference)).cpu().numpy())
+    # Noise, and the reference's own errors, such as those of its voxels' edges.
+    noise = deviation(data.gradient(reference)[reference > 0.1].cpu().numpy()) + 1e-4
+    state, emphasis = None, torch.ones_like(reference)
+    for count in _ITERATIONS:
+        state = descend(
+            left, _VARIATION * noise, range(count), state, penalty=_SparseChange(reference, _SPARSITY * noise, emphasis)
+        )
+        found = reference.new_tensor(gaussian_filter(state.volume.cpu().numpy(), _SMOOTHING))
+        emphasis = 1 / (1 + found.abs() / _CLEAR)
+    return reference + state.volume
