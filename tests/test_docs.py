@@ -1,7 +1,11 @@
+import json
 import re
+import shlex
+from functools import reduce
 from pathlib import Path
 
 import exact
+import nibabel
 import numpy as np
 import pytest
 import tifffile
@@ -81,6 +85,30 @@ def test_the_readme_works(run, tmp_path, monkeypatch):
     assert [run(*command.split())[0] for command in commands(readme)] == [0, 0]
     exec(re.search(r"```python\n(.*?)```", readme.read_text("utf-8"), re.DOTALL)[1], {})
     assert load_volume("volume.nii.gz").values.max() == pytest.approx(0.05, rel=0.3)
+
+
+def test_the_scanner_at_work_page_works(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "beads", "head", "machined":
+        monkeypatch.setitem(PHANTOMS, name, lambda _, seed, make=PHANTOMS[name]: make(72, seed))
+    smaller = {
+        "--frames 6": "--frames 2",
+        "--views 60": "--views 30",
+        "--size 64": "--size 20",
+        "--size 96": "--size 32",
+    }
+    for line in "".join((DOCS / "at_work.md").read_text("utf-8").split("```")[1::2]).splitlines():
+        program, *words = shlex.split(reduce(lambda text, pair: text.replace(*pair), smaller.items(), line)) or [""]
+        if program == "echo":
+            with Path(words[-1]).open("a") as file:
+                print(words[0], file=file)
+        elif program:
+            assert run(*words)[0] == 0
+    records = [json.loads(nibabel.load(f"{name}.nii.gz").header.extensions[0].content) for name in ("film", "part")]
+    assert [frame["pooled_frames"] for frame in records[0]["frames"]] == [[1], [0]]
+    assert records[0]["frames"][0]["settings"]["calibrate"] == records[1]["settings"]["calibrate"] == []
+    assert records[1]["prior"]["used"]
+    assert load_volume("pores.nii.gz").values.min() < -0.005
 
 
 def test_links_lead_somewhere():

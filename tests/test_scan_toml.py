@@ -133,7 +133,7 @@ def test_a_saved_scan_keeps_its_weights_grid_and_unknowns(tmp_path):
         (CIRCLE + 'stagger = "1 mm"', "no meaning in the layout 'circle'"),
         (CIRCLE + 'images = "*.png"', "No file matches"),
         (CIRCLE + "gain = [1, 2]", "each of the 6 views"),
-        (CIRCLE + "format_version = 2", "Upgrade"),
+        (CIRCLE + "format_version = 3", "Upgrade"),
         (CIRCLE + 'scanner = "scan.toml"', "cannot name another"),
         (CIRCLE + RAW + 'images = "scan.toml"', "no whole number of images"),
         (CIRCLE + 'images = "huge.npy"', "limit of 8192 x 8192"),

@@ -31,6 +31,9 @@ from .runtime.settings import Variant as Variant
 from .simulation.phantoms import phantom as phantom
 from .simulation.scanning import as_attenuation as as_attenuation
 from .simulation.scanning import simulate as simulate
+from .simulation.scenes import breathing as breathing
+from .simulation.scenes import simulate_series as simulate_series
+from .simulation.scenes import with_pores as with_pores
 from .study.demo import demo as demo
 from .study.run import run_study as run_study
 from .training.run import train as train

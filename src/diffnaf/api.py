@@ -86,8 +86,8 @@ def reconstruct(
     """
     given = locals()
     job = Job(**{option.name: given[option.name] for option in fields(Job)})
-    check_difference(job, difference and Path(difference))
-    if path := report and Path(report):
+    check_difference(job, Path(difference) if difference else None)
+    if path := Path(report) if report else None:
         check_report_name(path)
         check_writable(path)
     done = run_job(scan, job, partial(write_report, path=path) if path else None)

@@ -96,4 +96,4 @@ class SharedCalibration:
 def _leaving_only_parts(scan: Scan, given: Scan) -> Scan:
     """With no hardening left, all that is sought of it is each source's own spectrum."""
     known = replace(scan.known, hardening=(0.0, 0.0))
-    return replace(scan, unknowns=given.unknowns & PARTS, corrections=given.corrections & {"hardening"}, known=known)
+    return scan.leaving_open(given.unknowns & PARTS).needing(given.corrections & {"hardening"}).knowing(known)

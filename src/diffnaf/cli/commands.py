@@ -14,6 +14,7 @@ import typer
 from typer import Argument, Option
 
 import diffnaf
+from diffnaf.cli.calibration import calibrate as calibrate_command
 from diffnaf.cli.terminal import listing, reporting, with_flags
 from diffnaf.core.errors import InputError, described
 
@@ -110,6 +111,9 @@ def reconstruct(
         run(options.pop("scans"), **options, progress=progress)
 
 
+app.command("calibrate")(calibrate_command)
+
+
 @app.command()
 def inspect(
     scan: Annotated[Path, Argument(help="A scan's folder, or a lone settings file.")],
@@ -128,7 +132,7 @@ def simulate(
         str,
         Argument(
             help="NIfTI, TIFF stack, NRRD, .npy, a folder of DICOM or TIFF slices, or a phantom: head, solids, "
-            "machined, shells, lattice, foam, fibres or texture."
+            "machined, shells, lattice, foam, fibres, texture or beads."
         ),
     ],
     output: Annotated[Path, Option("--output", "-o", help="The new scan folder.")],
@@ -143,6 +147,9 @@ def simulate(
     flawed: Annotated[
         bool, Option("--flawed", help="Add beam hardening, scatter, blur and glare, in amounts drawn by the seed.")
     ] = False,
+    frames: Annotated[int | None, Option(help="Film it as it breathes, in so many frames.")] = None,
+    groups: Annotated[int, Option(help="With --frames: groups of sources that take turns.")] = 1,
+    pores: Annotated[int, Option(min=0, max=100, help="Give it so many pores.")] = 0,
     dose: Annotated[float, Option(help="Photons in a pixel that sees only air; 0 for no noise.")] = 1e5,
     voxel: Annotated[float | None, Option(help="Side of a file's voxels in mm. Default: its own, or 1.")] = None,
     device: Device = None,
@@ -151,27 +158,28 @@ def simulate(
     """Simulate a scan of a volume."""
     from diffnaf.io.image_folder import check_new_folder
     from diffnaf.simulation.phantoms import PHANTOMS
+    from diffnaf.simulation.phantoms.ball_phantom import save_beads
 
+    if frames is None and groups != 1:
+        raise InputError("Only in a series can `groups` take turns. Give `frames` too.")
     check_new_folder(output)
     with reporting():
         if volume in PHANTOMS:
             subject = diffnaf.phantom(volume, seed=seed)
         else:
             subject = diffnaf.as_attenuation(diffnaf.load_volume(volume, voxel))
-        scan = diffnaf.simulate(
-            subject,
-            views=views,
-            layout=layout,
-            arc=arc,
-            panels=panels,
-            source_error=source_error,
-            photons=dose or None,
-            physics="random" if flawed else None,
-            device=device,
-            seed=seed,
-        )
-    diffnaf.save_scan(scan, output)
-    print(f"Wrote {len(scan)} views of {' x '.join(map(str, scan.geometry.detector_shape))} pixels to {output}")
+        subject = diffnaf.with_pores(subject, pores, seed) if pores else subject
+        options: dict[str, Any] = {"views": views, "layout": layout, "arc": arc, "panels": panels, "seed": seed}
+        options |= {"source_error": source_error, "photons": dose or None, "physics": "random" if flawed else None}
+        if frames is None:
+            scans = [diffnaf.simulate(subject, device=device, **options)]
+        else:
+            scans = diffnaf.simulate_series(subject, frames, groups=groups, device=device, **options)
+    diffnaf.save_scan(scans, output)
+    if volume == "beads":
+        save_beads(output, seed)
+    shape = " x ".join(map(str, scans[0].geometry.detector_shape))
+    print(f"Wrote {sum(map(len, scans))} views of {shape} pixels to {output}")
 
 
 @app.command()

@@ -1,14 +1,14 @@
 """Fit a scan's images to the grid and to the methods that will use them."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from scipy.ndimage import convolve1d
 from skimage import transform
 
 from diffnaf.core.geometry import Floats, Geometry
 from diffnaf.core.grid import Grid
-from diffnaf.core.scan import Images, Scan
+from diffnaf.core.scan import Scan
 
 _WIDEST_PIXEL_IN_VOXELS = 0.8
 _FINEST_PIXEL_IN_VOXELS, _BEST_PIXEL_IN_VOXELS = 0.65, 0.7
@@ -123,10 +123,16 @@ def _resampled(scan: Scan, shape: tuple[int, int]) -> Scan:
     )
 
 
-def blurred_by(images: Images, variances: Floats) -> Images:
-    """Along rows and columns; a negative variance sharpens. A sampled Gaussian this narrow would fall well short."""
-    for axis, variance in enumerate(np.minimum(variances, images.shape[1:]), 1):
-        passes = int(3 * abs(variance)) + 1
+def blurred_by(images: Any, variances: Floats) -> Any:
+    """An array or a tensor, along rows and columns. A negative variance sharpens. It is its own adjoint.
+
+    A sampled Gaussian this narrow would fall well short.
+    """
+    images = 1 * images  # a copy of either
+    for axis, variance in enumerate(np.minimum(variances, images.shape[1:]).tolist(), 1):
+        passes, lines = int(3 * abs(variance)) + 1, images.swapaxes(axis, -1)
         for _ in range(passes):
-            images = convolve1d(images, np.array([0.5, -1, 0.5]) * variance / passes + [0, 1, 0], axis)
+            flow = (lines[..., 1:] - lines[..., :-1]) * (variance / passes / 2)
+            lines[..., :-1] += flow
+            lines[..., 1:] -= flow
     return images

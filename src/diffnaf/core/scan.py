@@ -1,6 +1,6 @@
 """Measurements, ready to reconstruct."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Literal, Self, get_args
@@ -149,6 +149,21 @@ def _checked_unknowns(names: Iterable[Unknown]) -> frozenset[Unknown]:
     if strange := (names := frozenset(names)) - set(get_args(Unknown)):
         raise InputError(f"Cannot calibrate '{min(strange)}'. Name some of {', '.join(get_args(Unknown))}.")
     return names
+
+
+def joined(scans: Sequence[Scan]) -> Scan:
+    """All of their views. Smaller images get masked pixels at their far edges."""
+    if len(scans) == 1:
+        return scans[0]
+    rows, columns = np.max([scan.geometry.detector_shape for scan in scans], 0)
+    vectors, images = [], []
+    for scan in scans:
+        geometry, more = scan.geometry, np.subtract((rows, columns), scan.geometry.detector_shape)
+        vectors.append(geometry.with_panels_moved(more / 2 @ geometry.vectors[:, [3, 2]]).vectors)
+        images.append(np.pad([scan.line_integrals, scan.weights], [(0, 0), (0, 0), (0, more[0]), (0, more[1])]))
+    values, weights = np.concatenate(images, 1)
+    geometry = Geometry(np.concatenate(vectors), (rows, columns))
+    return replace(scans[0], geometry=geometry, line_integrals=values, weights=weights)
 
 
 def checked_corrections(names: Iterable[Correction]) -> frozenset[Correction]:

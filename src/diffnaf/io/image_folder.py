@@ -1,6 +1,7 @@
 """A folder of numbered images with a vectors.txt."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -11,7 +12,7 @@ import tifffile
 from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.layouts import geometry_facts
-from diffnaf.core.scan import Known, Scan
+from diffnaf.core.scan import Known, Scan, joined
 from diffnaf.io.description import Description
 from diffnaf.io.files import replacing
 from diffnaf.io.images import PREPARED
@@ -36,12 +37,14 @@ def read_image_folder(path: Path, text: str) -> Description:
     return replace(described, unknowns=frozenset(["sources"])) if geometry.has_fixed_panels() else described
 
 
-def save_scan(scan: Scan, folder: str | PathLike[str]) -> None:
+def save_scan(scan: Scan | Sequence[Scan], folder: str | PathLike[str]) -> None:
     """Write a new folder of float TIFF line integrals and a vectors.txt, atomically. Masked pixels become NaN.
 
-    Other weights go into masks. A grid, and what is left to calibrate and correct, go into a scan.toml.
+    Other weights go into masks. A grid, and what is left to calibrate and correct, go into a scan.toml. Several scans
+    are the frames of a series.
     """
-    folder = Path(folder)
+    folder, scans = Path(folder), [scan] if isinstance(scan, Scan) else scan
+    scan, frames = joined(scans), [number for number, frame in enumerate(scans) for _ in range(len(frame))]
     check_new_folder(folder)
     with replacing(folder) as draft:
         (draft / "views").mkdir(parents=True)
@@ -51,8 +54,9 @@ def save_scan(scan: Scan, folder: str | PathLike[str]) -> None:
         if not np.isin(scan.weights, (0, 1)).all():
             for index, weights in enumerate(scan.weights):
                 tifffile.imwrite(draft / "views" / f"mask_{index:04}.tif", weights, compression="zlib")
-        if scan.grid or scan.unknowns or scan.corrections or scan.known != Known() or scan.geometry.has_fixed_panels():
-            (draft / "scan.toml").write_text(_settings(scan), "utf-8")
+        is_plain = not (scan.grid or scan.unknowns or scan.corrections or any(frames)) and scan.known == Known()
+        if not is_plain or scan.geometry.has_fixed_panels():
+            (draft / "scan.toml").write_text(_settings(scan, frames), "utf-8")
         if folder.exists():
             folder.rmdir()
 
@@ -62,7 +66,7 @@ def check_new_folder(folder: Path) -> None:
         raise InputError(f"{folder} already exists, and a scan is never written over. Name a new folder.")
 
 
-def _settings(scan: Scan) -> str:
+def _settings(scan: Scan, frames: list[int]) -> str:
     from diffnaf.io.scan_keys import FORMAT_VERSION
 
     keys = {
@@ -71,6 +75,8 @@ def _settings(scan: Scan) -> str:
         "unit": "mm",
         "calibrate": sorted(scan.unknowns),
     }
+    if any(frames):
+        keys["frames"] = frames
     if scan.corrections:
         keys["corrections"] = sorted(scan.corrections)
     keys |= {name: value for name, value in vars(scan.known).items() if value is not None}

@@ -11,9 +11,23 @@ from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.scan import Correction, Known, Unknown
 from diffnaf.core.spectrum import hardening_of
+from diffnaf.core.timing import Timing
 from diffnaf.io.rig import Rig
+from diffnaf.io.tables import read_column
 from diffnaf.io.text import NUMBER, mm_per, read_text, to_number
-from diffnaf.io.toml_file import AnyCase, Each, FromZero, Number, Table, Text, Whole, listed, several, version_up_to
+from diffnaf.io.toml_file import (
+    AnyCase,
+    Each,
+    FromZero,
+    Number,
+    Positive,
+    Table,
+    Text,
+    Whole,
+    listed,
+    several,
+    version_up_to,
+)
 from diffnaf.preparation.radiographs import Values
 
 FORMAT_VERSION, CALIBRATED_VERSION = 1, 2  # a file states the lowest that has its keys
@@ -81,6 +95,11 @@ class AngleRange(Table):
         if self.last is not None:
             return np.linspace(self.first, self.last, count)
         return self.first + np.arange(count) * (self.step or 0 if self.arc is None else self.arc / count)
+
+
+class TimeRange(Table):
+    first: Number = 0.0
+    step: Positive
 
 
 class Calibrated(Table):
@@ -159,6 +178,10 @@ class ScanKeys(Table):
     sources: RowsAndColumns | None = None
     source_spacing: TwoLengths | None = None
     vectors: Any = None  # a Path or an array
+    frames: Any = None  # their count, a Path or an array
+    times: Any = None  # a Path, a TimeRange or an array
+    velocity: Annotated[tuple[Length, Length, Length], several(3, repeat=False)] = (0.0, 0.0, 0.0)
+    spin: Number = 0.0
     calibrate: Annotated[list[Annotated[Unknown, AnyCase]], BeforeValidator(listed)] | None = None
     corrections: Annotated[list[Annotated[Correction, AnyCase]], BeforeValidator(listed)] | None = None
     voltage: Number | None = None
@@ -185,15 +208,17 @@ class ScanKeys(Table):
     raw_header_bytes: FromZero = 0
 
     # By the value's own type, since a union would report a fault for each of its members.
-    @field_validator("angles", "vectors")
+    @field_validator("angles", "vectors", "frames", "times")
     @classmethod
     def _file_or_numbers(cls, value: Any, info: ValidationInfo) -> Any:
         if isinstance(value, str):
             return _file(value, info)
         if info.field_name == "vectors":
             return np.array(TypeAdapter(Views).validate_python(value))
+        if info.field_name == "frames" and not isinstance(value, list):
+            return TypeAdapter(Whole).validate_python(value)
         if isinstance(value, dict):
-            return AngleRange.model_validate(value)
+            return (TimeRange if info.field_name == "times" else AngleRange).model_validate(value)
         return np.array(TypeAdapter(Each[Number]).validate_python(value))
 
     def known(self) -> Known:
@@ -204,10 +229,29 @@ class ScanKeys(Table):
             hardening = hardening_of(self.needs("voltage"), self.needs("material").strip(), self.filter or ())
         return Known(hardening, self.blur, self.focal_spot, tuple(self.source_scales or ()) or None)
 
+    def timing(self, views: int) -> Timing:
+        if any(self.velocity) or self.spin:
+            self.needs("times")
+        frames, times = self.frames, self.times
+        if isinstance(frames, int):
+            if views % frames:
+                raise InputError(f"{views} views cannot form {frames} frames alike. List each view's frame.")
+            frames = np.arange(views) * frames // views
+        if isinstance(times, TimeRange):
+            times = times.first + times.step * np.arange(views)
+        return Timing(_for_each(views, "times", times), _for_each(views, "frames", frames), self.velocity, self.spin)
+
     def needs(self, key: str) -> Any:
         if (value := getattr(self, key)) is None:
             raise InputError(f"It needs the key {key}. Add it.")
         return value
+
+
+def _for_each(views: int, key: str, given: Path | np.ndarray | None) -> np.ndarray | None:
+    numbers = read_column(given) if isinstance(given, Path) else given
+    if numbers is not None and len(numbers) != views:
+        raise InputError(f"{key} has {len(numbers)} numbers. Give one for each of the {views} views.")
+    return numbers
 
 
 def read_keys(path: Path, text: str) -> ScanKeys:
@@ -221,5 +265,8 @@ def read_keys(path: Path, text: str) -> ScanKeys:
         shared = ScanKeys.read(name, read_text(name))
         if described or (shared.calibrated and keys.calibrated):
             raise InputError(f"{described or name}: A scanner's file cannot name another. Put its keys in one file.")
-        keys, last, described = shared.model_copy(update=keys.stated()), shared, None if shared.calibrated else name
+        # Other lengths are in mm by now, but vectors are in the unit of the file that states them.
+        unit = {"unit": shared.unit} if keys.vectors is None and shared.vectors is not None and shared.unit else {}
+        keys, last = shared.model_copy(update=keys.stated() | unit), shared
+        described = None if shared.calibrated else name
     return keys.model_copy(update={"scanner": described})

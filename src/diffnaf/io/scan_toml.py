@@ -43,6 +43,8 @@ def read_scan_toml(path: Path, text: str) -> Description:
 
     def place(images: Stack) -> Geometry:
         geometry = _geometry(keys, layout, len(images), (images.shape[1], images.shape[2]))
+        if _may_repeat(keys) and not len(images) % len(geometry):
+            geometry = geometry[np.arange(len(images)) % len(geometry)]
         if len(geometry) != len(images):
             raise InputError(
                 f"It describes {len(geometry)} views, but there are {len(images)} images. Give one image for each "
@@ -72,7 +74,13 @@ def read_scan_toml(path: Path, text: str) -> Description:
         is_turn,
         keys.corrections,
         keys.known(),
+        keys.timing,
     )
+
+
+def _may_repeat(keys: ScanKeys) -> bool:
+    """In a series, the listed views may be taken over and over."""
+    return keys.frames is not None or keys.times is not None
 
 
 def _with_layout(keys: ScanKeys) -> tuple[ScanKeys, str]:
@@ -121,6 +129,8 @@ def _radiographs(keys: ScanKeys, layout: str, folder: Path) -> Radiographs:
 
 
 def _expected(keys: ScanKeys, layout: str) -> Expected:
+    if _may_repeat(keys):
+        return Expected([])
     if layout == "vectors":
         return Expected([len(_vectors(keys, (1, 1)))])
     listed = [] if isinstance(keys.angles, AngleRange) else [len(_degrees(keys, 0))]

@@ -95,7 +95,8 @@ class Source:
     frame: NDArray[np.intp] | None = None
 
     def distinct_views(self) -> int:
-        closes = self.frame is None and not self.radiographs.prepared and self.geometry.last_repeats_first()
+        is_still = self.frame is None and self.standing is None
+        closes = is_still and not self.radiographs.prepared and self.geometry.last_repeats_first()
         return len(self.geometry) - closes
 
     def chosen(self, views: int | None) -> NDArray[np.intp]:
@@ -104,8 +105,9 @@ class Source:
         return evenly_spread(self.distinct_views(), None if views == len(self.geometry) else views)
 
     def single(self) -> Self:
-        if self.timing.frames is not None and np.ptp(self.timing.frames):
-            raise InputError(f"{self.description.path} states several frames. Reconstruct them with `series`.")
+        """As one scan, which several frames are only if their stated motion is all that tells them apart."""
+        if len(self.frames()) > 1 and not (self.standing and self.timing.frames is None):
+            raise InputError(f"{self.description.path} has several frames. Reconstruct them with `series`.")
         return self
 
     def frames(self) -> list[Self]:

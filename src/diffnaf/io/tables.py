@@ -51,15 +51,22 @@ def write_beads(centres: Floats, path: Path) -> None:
         np.savetxt(draft, centres, "%.6f", header="x y z (mm)")
 
 
+def read_column(path: Path) -> Floats:
+    """A number for each view: one on each line, or all on one."""
+    return _read_table(path, _as_column(list(_lines(path))), 1, "one number on each line")[:, 0]
+
+
+def _as_column(lines: Lines) -> Lines:
+    return [(lines[0][0], field) for field in _fields(lines[0][1], 3, np.inf)] if len(lines) == 1 else lines
+
+
 def read_angles(path: Path, unit: str | None = None) -> Floats:
     """In degrees. The file holds one on each line, or all on one, or a table whose heading names their column."""
     lines = list(_lines(path))
     written = " ".join(line for _, line in lines)
     if unit is None and (units := {bool(match[1]) for match in _NAMED_UNIT.finditer(written)}):
         unit = None if len(units) > 1 else "radians" if units.pop() else "degrees"
-    lines = [(number, _UNIT_AFTER.sub("", line).strip("[] ")) for number, line in lines]
-    if len(lines) == 1:
-        lines = [(lines[0][0], field) for field in _fields(lines[0][1], 3, np.inf)]
+    lines = _as_column([(number, _UNIT_AFTER.sub("", line).strip("[] ")) for number, line in lines])
     with naming(path):
         angles = _named_column(path, lines)
         if angles is None:

@@ -1,7 +1,7 @@
 """The frames of a series, each read when it is needed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -56,7 +56,7 @@ def shared_grid(frames: Sequence[StoredFrame], job: Job) -> Grid:
 
 
 def _in_memory(scan: Scan, unknowns: frozenset[Unknown] | None) -> StoredFrame:
-    scan = scan if unknowns is None else replace(scan, unknowns=unknowns)
+    scan = scan if unknowns is None else scan.leaving_open(unknowns)
     return StoredFrame(scan.geometry, scan.grid, partial(default_box, scan), lambda _: scan)
 
 

@@ -22,10 +22,11 @@ from diffnaf.core.volume import Volume
 from diffnaf.inverse.problem import Problem
 from diffnaf.io.films import Film, save_film
 from diffnaf.io.tensors import load_tensors, save_tensors
-from diffnaf.methods.catalogue import METHODS
+from diffnaf.methods.catalogue import DEFAULT_METHOD, METHODS
+from diffnaf.methods.plus.refiner import load_refiner
 from diffnaf.methods.result import Result
 from diffnaf.methods.series.frames import Frame
-from diffnaf.methods.series.pooling import Tuning, pooled, tuning_of, window
+from diffnaf.methods.series.pooling import Pool, weight_factor, window
 from diffnaf.pipeline.checkpoints import fingerprint, scan_hash, stage_path
 from diffnaf.pipeline.frames import StoredFrame, shared_grid
 from diffnaf.pipeline.job import Job
@@ -35,7 +36,7 @@ from diffnaf.runtime.ranks import gathered, own_share
 
 log = logging.getLogger(__name__)
 
-_POOLING_METHODS = ("diff-naf-plus", "tv")
+_POOLING_METHODS = (DEFAULT_METHOD, "tv")
 _BYTES_PER_POOLED_VOXEL = 160  # for each further frame: its warp, and the one that replaces it
 
 
@@ -47,6 +48,7 @@ class Series:
         self._settings, self.grid = replace(job.settings(), progress=silent), shared_grid(stored, job)
         counts = [len(frame.geometry) for frame in stored]
         self._windows = [window(n, counts) if job.name in _POOLING_METHODS else [] for n in range(len(stored))]
+        self._refines = job.name == DEFAULT_METHOD and job.rounds != 0
         widest = max(map(len, self._windows))
         self._method = replace(method, bytes_per_voxel=method.bytes_per_voxel + _BYTES_PER_POOLED_VOXEL * widest)
         self._frame = lru_cache(2 * widest + 1)(self._calibrated)
@@ -100,23 +102,25 @@ class Series:
         save_film(film, path)
 
     def _made(self, number: int) -> tuple[Tensor, dict[str, Any]]:
-        (frame, calibration), shared = self._frame(number), None
+        frame, calibration = self._frame(number)
         unexplained = unexplained_share(frame.problem)
         try:
             notes = judge_mismatch(unexplained, self._job.force, self._calibration.fault)
         except GeometryError as error:
             raise GeometryError(f"Frame {number + 1}: {error}") from error
-        if around := {other: self._frame(other)[0] for other in self._windows[number]}:
-            shared = pooled(frame, around, self._tuning, self._settings)
-        result = shared.result if shared else self._alone(frame.problem)
+        share, pool = self._share, self._pool(number)
+        if pool and pool.helps:
+            result, used = pool.result(pool.confirmed_share() if share is None else share), sorted(pool.others)
+        else:
+            result, used = self._alone(frame.problem), []
         problem = frame.problem.with_scan(frame.problem.scan.noting(*notes))
         record = make_record(self._calibration.given, problem, calibration.physics, result, self._job, self._settings)
         return problem.crop(result.values), record | {
             "time": self._stored[number].time,
             "unexplained": unexplained,
             "doubts": [*calibration.doubts, *filter(None, [self._calibration.fault])],
-            "pooled_frames": shared.frames if shared else [],
-            "pooled_error_ratio": shared and shared.error_ratio,
+            "pooled_frames": used,
+            "pooled_error_ratio": pool and pool.error_ratio,
         }
 
     def _alone(self, problem: Problem) -> Result:
@@ -128,9 +132,24 @@ class Series:
         geometries = [frame.geometry for frame in self._stored]
         return SharedCalibration(geometries, self._read, self._job.beam_hardening, self._settings)
 
+    def _pool(self, number: int) -> Pool | None:
+        if not self._windows[number]:
+            return None
+        network = load_refiner(self._settings.weights, self._settings.device) if self._refines else None
+        around = {other: self._frame(other)[0] for other in self._windows[number]}
+        return Pool(self._frame(number)[0], around, self._weight_factor, network, self._settings)
+
     @cached_property
-    def _tuning(self) -> Tuning:
-        return tuning_of(self._alone(self._calibrated(self._calibration.middle)[0].problem))
+    def _weight_factor(self) -> float:
+        return weight_factor(self._frame(self._calibration.middle)[0].problem.fine, self._settings)
+
+    @cached_property
+    def _share(self) -> float | None:
+        """Of the refiner's change, as the middle frame's pool confirms it. Without that, each finds its own."""
+        if not self._refines:
+            return 0.0
+        pool = self._pool(self._calibration.middle)
+        return pool.confirmed_share() if pool and pool.helps else None
 
     def _read(self, number: int) -> Problem:
         scan = self._stored[number].read(self.grid)

@@ -66,13 +66,15 @@ def simulate(
     physics: Physics | Literal["random"] | None = None,
     device: str | torch.device | None = None,
     seed: int = 0,
+    exposure: int = 0,
 ) -> Scan:
     """Scan a volume of attenuation in 1/mm, in a given geometry, or with `views` in a `layout` that sees all of it.
 
     The layouts are a circle, a ring of source-panel pairs, and arrays of sources that face fixed `panels`. `arc` is
     360 degrees by default, and 180 for arrays. `source_error` misplaces each source by that many mm, which the scan's
     geometry does not record. `photons` is the mean count in a pixel that sees only air; None gives no noise.
-    `physics` adds beam hardening, scatter, blur and glare; "random" draws them by the seed.
+    `physics` adds beam hardening, scatter, blur and glare; "random" draws them by the seed. Another `exposure` has
+    the same scanner, with other noise.
     """
     if photons is not None and not 1 <= photons <= 1e12:
         raise InputError(f"The dose must be from 1 to 1e12 photons per pixel, not {photons}.")
@@ -91,6 +93,7 @@ def simulate(
     if scanner.scales and len(scanner.scales) != len(geometry):
         raise InputError(f"The physics has {len(scanner.scales)} scales. Give one for each of {len(geometry)} views.")
     projector = Projector(actual, volume.grid)
+    random = np.random.default_rng([seed, exposure]) if exposure else random
     dense = projector(dense_part(values)).cpu().numpy() if scanner.dense_hardening else None
     readings = exposed(projector(values).cpu().numpy(), geometry, scanner, photons, random, dense)
     return Scan(geometry, readings, unknowns=unknowns, corrections=CORRECTIONS if physics else ())

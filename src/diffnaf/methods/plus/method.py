@@ -4,13 +4,10 @@ import logging
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from diffnaf.inverse.problem import Problem
 from diffnaf.inverse.tv_fit import WITHOUT_SOME_VIEWS, TvFit
-from diffnaf.methods.plus.confirmation import best_multiple
+from diffnaf.methods.plus.confirmation import confirmed_share
 from diffnaf.methods.plus.refiner import STEPS, RefinerInput, load_refiner, refine, softened
-from diffnaf.methods.plus.visibility import worst_tilt
 from diffnaf.methods.result import Result
 from diffnaf.methods.tv import tv_result
 from diffnaf.runtime.settings import Settings
@@ -35,10 +32,7 @@ def diff_naf_plus(problem: Problem, settings: Settings) -> Result:
     data = softened(level)
     given = RefinerInput(data[level.kept], plain_trial, level.noise, fit.weight, level.unit)
     trial = refine(network, given, settings, steps, f"Refining {WITHOUT_SOME_VIEWS}")
-    # What faces a gap in the arc is changed too, and no view can judge it.
-    judged = 1 - worst_tilt(level.scan.geometry, level.grid) / 90
-    confirmed = best_multiple(level.data[level.withheld], plain_trial, trial - plain_trial)
-    share = float(np.clip(judged * confirmed, 0, 1))
+    share = confirmed_share(level.data[level.withheld], plain_trial, trial - plain_trial, level.scan.geometry)
     log.info("Withheld views confirm %.0f %% of the refiner's change to the TV result, and that is kept.", 100 * share)
     if not share:
         return _unrefined(fit)

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-import torch
 from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from diffnaf.core.arrays import deviation
 from diffnaf.inverse.data_term import DataTerm
-from diffnaf.inverse.variation import Penalty, descend
+from diffnaf.inverse.variation import Iterate, Penalty, descend
 
 _VARIATION, _SPARSITY = 0.5, 1.0  # the weights, in deviations of the gradient at the reference
 _CLEAR = 0.05  # of the typical attenuation
@@ -40,11 +39,9 @@ def with_difference(data: DataTerm, reference: Tensor) -> Tensor:
     left = data.measuring((-data.residual(reference)).cpu().numpy())
     # Noise, and the reference's own errors, such as those of its voxels' edges.
     noise = deviation(data.gradient(reference)[reference > 0.1].cpu().numpy()) + 1e-4
-    state, emphasis = None, torch.ones_like(reference)
+    state = Iterate(0 * reference, 0 * left.measured, reference.new_zeros(3, *reference.shape))
     for count in _ITERATIONS:
-        state = descend(
-            left, _VARIATION * noise, range(count), state, penalty=_SparseChange(reference, _SPARSITY * noise, emphasis)
-        )
         found = reference.new_tensor(gaussian_filter(state.volume.cpu().numpy(), _SMOOTHING))
-        emphasis = 1 / (1 + found.abs() / _CLEAR)
+        penalty = _SparseChange(reference, _SPARSITY * noise, 1 / (1 + found.abs() / _CLEAR))
+        state = descend(left, _VARIATION * noise, range(count), state, penalty=penalty)
     return reference + state.volume

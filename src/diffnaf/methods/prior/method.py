@@ -42,7 +42,7 @@ def with_prior(
     trial *= level.unit
 
     def judged(plain: Result) -> tuple[Result, Tensor, float]:
-        assert plain.cross_validated
+        assert plain.cross_validated  # as in every method that takes a prior
         start = plain.cross_validated()
         multiple = best_multiple(level.data[level.withheld], start / level.unit, (trial - start) / level.unit)
         return plain, start, float(np.clip(multiple, 0, 1))

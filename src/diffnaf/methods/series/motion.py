@@ -18,7 +18,7 @@ from diffnaf.methods.series.splines import Splines, bending
 
 _STIFFNESS = 2e-3  # of the usual coefficient's hold on the views
 _SEEN = 0.3  # about the share of an edge that one frame's views show
-_ROUNDS = (1, 3, 4)  # on the finest grid, the next, and any coarser
+_ROUNDS = (1, 3, 4)  # on the finest of several grids, on those between, and on the coarsest
 _CG_ITERATIONS = 4
 
 
@@ -44,7 +44,7 @@ class MotionFit:
         """`terms` hold the other frame's views, for each grid from the finest."""
         motion = np.zeros(self._bending.shape[0])
         for level, data in reversed(list(enumerate(terms))):
-            for _ in range(_ROUNDS[min(level, 2)]):
+            for _ in range(_ROUNDS[2 if level == len(terms) - 1 else min(level, 1)]):
                 motion += self.step(data, motion, level)
         return motion
 

@@ -1,25 +1,27 @@
 """One frame's volume, from its own views and those of the frames around it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from diffnaf.core.geometry import Floats
-from diffnaf.core.scan import Images
+from diffnaf.core.scan import Images, joined
+from diffnaf.diffusion.volume_network import VolumeNetwork
 from diffnaf.inverse.blurred import model_of
 from diffnaf.inverse.data_term import DataTerm, ForwardModel
 from diffnaf.inverse.level import Level
-from diffnaf.inverse.tv_fit import weight_for_noise
+from diffnaf.inverse.tv_fit import TvFit, weight_for_noise
 from diffnaf.inverse.variation import Iterate, descend
 from diffnaf.inverse.warp import MovingModel
-from diffnaf.methods.plus.refiner import RefinerInput, load_refiner, refine, softened
+from diffnaf.methods.plus.confirmation import confirmed_share
+from diffnaf.methods.plus.refiner import RefinerInput, refine, softened
 from diffnaf.methods.result import Result
-from diffnaf.methods.series.frames import Frame, joined, pyramid
+from diffnaf.methods.series.frames import Frame, pyramid
 from diffnaf.methods.series.motion import MotionFit
 from diffnaf.methods.series.trust import trust_in, trusted_share, usual_error
 from diffnaf.runtime.settings import Settings
@@ -27,23 +29,15 @@ from diffnaf.runtime.settings import Settings
 _ENOUGH_VIEWS, _FURTHEST = 45, 4  # frames further off have moved further, and add little
 _OWN_ITERATIONS, _TRIAL_ITERATIONS, _LAST_ITERATIONS = 20, 6, 4
 _GUIDE_STEPS, _STEPS, _FAST_STEPS = 2, 4, 2
-_CONSISTENCY_ITERATIONS = 1  # many views need few
 _OTHERS_WEIGHT = 0.5  # their rays bear the motion's error too
 _LEAST_SHARED = 0.5  # of another frame's shadow
 _STRETCH = 2.0  # the pooled volume has taken up part of the motion's error, so a plain step falls short
 _SQUEEZE = 1.1  # by how much warps may raise the data term's norm
 
 
-class Tuning(NamedTuple):
-    """What withheld views chose for one frame alone: a factor on the noise's TV weight, and the refiner's share."""
-
-    weight_factor: float
-    share: float
-
-
-def tuning_of(alone: Result) -> Tuning:
-    factor = alone.tv.weight / weight_for_noise(alone.tv.level.noise) if alone.tv else 1.0
-    return Tuning(factor, alone.kept_share or 0.0)
+def weight_factor(level: Level, settings: Settings) -> float:
+    """The TV weight that a frame's withheld views choose, over that which its noise suggests."""
+    return TvFit(level, settings).weight / weight_for_noise(level.noise)
 
 
 def window(number: int, views: Sequence[int]) -> list[int]:
@@ -57,14 +51,6 @@ def window(number: int, views: Sequence[int]) -> list[int]:
     return chosen
 
 
-class Pooled(NamedTuple):
-    """`frames` are the others that were used. `error_ratio` is the withheld views' RMS error over that without them."""
-
-    result: Result
-    frames: list[int]
-    error_ratio: float
-
-
 @dataclass(frozen=True)
 class _Other:
     level: Level
@@ -73,54 +59,96 @@ class _Other:
     trust: Images
 
 
-def pooled(frame: Frame, around: Mapping[int, Frame], tuning: Tuning, settings: Settings) -> Pooled | None:
-    """None, unless the others' views help to predict this frame's withheld ones."""
-    level = frame.problem.fine
-    if not (around and level.unit and level.can_withhold()):
-        return None
+class Pool:
+    """A frame with those around it that mostly show the same object. Without a `network`, it is fitted by TV alone.
 
-    def weight(noise: float) -> float:
-        return tuning.weight_factor * weight_for_noise(noise)
+    `error_ratio` is the RMS error on the frame's withheld views over that without the others; None if there are none.
+    """
 
-    def refined(data: DataTerm, start: Tensor, noise: float, steps: int, **options: int) -> Tensor:
-        if not tuning.share:
-            return start
-        given = RefinerInput(data, start, noise, weight(noise), level.unit, **options)
-        return start.lerp(refine(load_refiner(settings.weights, settings.device), given, settings, steps), tuning.share)
+    def __init__(
+        self,
+        frame: Frame,
+        around: Mapping[int, Frame],
+        factor: float,
+        network: VolumeNetwork | None,
+        settings: Settings,
+    ) -> None:
+        self._level, self._factor, self._network, self._settings = frame.problem.fine, factor, network, settings
+        self.others: dict[int, _Other] = {}
+        self.error_ratio: float | None = None
+        if not ((level := self._level).unit and level.can_withhold()):
+            return
+        withheld = level.data[level.withheld]
+        own = descend(level.data[level.kept], self._weight(level.noise), range(_OWN_ITERATIONS))
+        guide = self._refined(
+            RefinerInput(softened(level), own.volume, level.noise, self._weight(level.noise)), _GUIDE_STEPS
+        )
+        self._fit, self.others = _followed(guide, level, around, usual_error(withheld, own.volume))
+        if not self.others:
+            return
+        self._models, self._data, self._noise = _pooled_term(level, list(self.others.values()))
+        self._follow([other.motion for other in self.others.values()])
+        # Each frame withholds the same places, so that a source that always fires does not give its view away.
+        levels = [level, *(other.level for other in self.others.values())]
+        self._is_kept = np.concatenate([np.isin(np.arange(len(each.scan)), each.kept) for each in levels])
+        kept = self._data[np.flatnonzero(self._is_kept)]
+        self._iterations = _OWN_ITERATIONS + (settings.iterations or _TRIAL_ITERATIONS)
+        # The duals balance each other, as they go on doing at the new weight.
+        ratio = self._weight(self._noise) / self._weight(level.noise)
+        start = Iterate(own.volume, ratio * _within(own.misfit, kept.measured.shape), ratio * own.dual)
+        self._trial = descend(kept, self._weight(self._noise), range(_OWN_ITERATIONS, self._iterations), start)
+        pooled, alone = (withheld.with_full_ramp().value(each.volume) for each in (self._trial, own))
+        self.error_ratio = (pooled / alone) ** 0.5 if alone else None
 
-    withheld = level.data[level.withheld]
-    own = descend(level.data[level.kept], weight(level.noise), range(_OWN_ITERATIONS))
-    guide = refined(softened(level), own.volume, level.noise, _GUIDE_STEPS)
-    fit, others = _followed(guide, level, around, usual_error(withheld, own.volume))
-    if not others:
-        return None
-    levels = [level, *(other.level for other in others.values())]
-    models, data, noise = _pool(level, list(others.values()))
+    @property
+    def helps(self) -> bool:
+        return self.error_ratio is not None and self.error_ratio < 1
 
-    def moving(motions: Iterable[Floats]) -> DataTerm:
-        return data.through(MovingModel(list(zip(models, [None, *map(fit.warp, motions)], strict=True))))
+    def confirmed_share(self) -> float:
+        """Of the refiner's change, by all the frames' withheld views."""
+        kept, withheld = (self._data[np.flatnonzero(views)] for views in (self._is_kept, ~self._is_kept))
+        start = self._trial.volume
+        return confirmed_share(withheld, start, self._finished(kept, start) - start, self._data.model.geometry)
 
-    data = moving(other.motion for other in others.values())
+    def result(self, share: float) -> Result:
+        """From all the views, with this share of the refiner's change."""
+        closer = MotionFit(self._trial.volume, [self._level.grid])
+        self._follow(
+            [other.motion + _STRETCH * closer.step(other.data, other.motion) for other in self.others.values()]
+        )
+        misfit, end = torch.zeros_like(self._data.measured), self._iterations + _LAST_ITERATIONS
+        misfit[np.flatnonzero(self._is_kept)] = self._trial.misfit
+        start = self._trial._replace(misfit=misfit)
+        plain = descend(self._data, self._weight(self._noise), range(self._iterations, end), start).volume
+        values = plain.lerp(self._finished(self._data, plain), share) if share else plain
+        if self._network is None:
+            return Result(self._level.unit * values, end)
+        return Result(self._level.unit * values, end, self._steps() * bool(share), kept_share=share)
 
-    # Each frame withholds the same places, so that a source that always fires does not give its view away.
-    kept = np.flatnonzero(np.concatenate([np.isin(np.arange(len(each.scan)), each.kept) for each in levels]))
-    trial = Iterate(own.volume, torch.zeros_like(data.measured[kept]), own.dual)
-    done = _OWN_ITERATIONS + (settings.iterations or _TRIAL_ITERATIONS)
-    trial = descend(data[kept], weight(noise), range(_OWN_ITERATIONS, done), trial)
-    errors = [withheld.with_full_ramp().value(each.volume) for each in (trial, own)]
-    if not errors[0] < errors[1]:
-        return None
+    def _follow(self, motions: Sequence[Floats]) -> None:
+        warps = [None, *map(self._fit.warp, motions)]
+        self._data = self._data.through(MovingModel(list(zip(self._models, warps, strict=True))))
 
-    closer = MotionFit(trial.volume, [level.grid])
-    data = moving(other.motion + _STRETCH * closer.step(other.data, other.motion) for other in others.values())
-    misfit = torch.zeros_like(data.measured)
-    misfit[kept] = trial.misfit
-    plain = descend(data, weight(noise), range(done, done + _LAST_ITERATIONS), trial._replace(misfit=misfit)).volume
-    steps = settings.rounds or (_FAST_STEPS if settings.fast else _STEPS)
-    # The views are not softened: the motion's error blurs them enough.
-    values = refined(data, plain, noise, steps, consistency_iterations=_CONSISTENCY_ITERATIONS)
-    result = Result(level.unit * values, done + _LAST_ITERATIONS, steps * bool(tuning.share), kept_share=tuning.share)
-    return Pooled(result, sorted(others), (errors[0] / errors[1]) ** 0.5)
+    def _weight(self, noise: float) -> float:
+        return self._factor * weight_for_noise(noise)
+
+    def _steps(self) -> int:
+        return self._settings.rounds or (_FAST_STEPS if self._settings.fast else _STEPS)
+
+    def _finished(self, data: DataTerm, start: Tensor) -> Tensor:
+        """The views are not softened, since the motion's error blurs them enough. So many need few iterations."""
+        given = RefinerInput(data, start, self._noise, self._weight(self._noise), consistency_iterations=1)
+        return self._refined(given, self._steps())
+
+    def _refined(self, given: RefinerInput, steps: int) -> Tensor:
+        return refine(self._network, given, self._settings, steps) if self._network else given.start
+
+
+def _within(views: Tensor, shape: torch.Size) -> Tensor:
+    """With zeros beyond their far ends."""
+    return pad(
+        views, [end for have, want in zip(views.shape[::-1], shape[::-1], strict=True) for end in (0, want - have)]
+    )
 
 
 def _followed(
@@ -138,10 +166,10 @@ def _followed(
     return fit, others
 
 
-def _pool(own: Level, others: Sequence[_Other]) -> tuple[list[ForwardModel], DataTerm, float]:
+def _pooled_term(own: Level, others: Sequence[_Other]) -> tuple[list[ForwardModel], DataTerm, float]:
     """Each frame's model, the data term of all their views at rest, and the deviation of its gradient."""
     levels = [own, *(other.level for other in others)]
-    trusts = [1, *(_OTHERS_WEIGHT * other.trust for other in others)]
+    trusts: list[Images | float] = [1, *(_OTHERS_WEIGHT * other.trust for other in others)]
     views = [level.matched() for level in levels]
     views = [replace(scan, weights=scan.weights * trust) for scan, trust in zip(views, trusts, strict=True)]
     noises = [replace(scan, line_integrals=level.matched_noise()) for scan, level in zip(views, levels, strict=True)]
