@@ -1,6 +1,6 @@
-"""RTK's 4D ROOSTER as a command for shared/bench/score_series.py: rooster.py OUT.npy FRAME...
+"""RTK's 4D ROOSTER as a command for shared/bench/score_series.py: rooster.py ITERATIONS OUT.npy FRAME...
 
-Its weights and iterations are those of RTK's own example. It has no motion mask and no motion fields.
+Its settings are those of RTK's own example, which takes 30 iterations. It has no motion mask and no motion fields.
 """
 
 import sys
@@ -13,7 +13,7 @@ import tifffile
 from itk import RTK
 
 TO_RTK = np.array([[1, 0, 0], [0, 0, 1], [0, -1, 0]])  # which turns about y
-GAMMA, ITERATIONS, CG_ITERATIONS, TV_ITERATIONS = 1e-4, 30, 4, 10
+GAMMA, CG_ITERATIONS, TV_ITERATIONS = 1e-4, 4, 10
 
 
 def line_integrals(frame: Path) -> np.ndarray:
@@ -23,7 +23,7 @@ def line_integrals(frame: Path) -> np.ndarray:
     return values - np.median(values[..., :4], (1, 2), keepdims=True)  # the tube drifts
 
 
-def main(output: Path, frames: list[Path]) -> None:
+def main(iterations: int, output: Path, frames: list[Path]) -> None:
     keys = tomllib.loads((frames[0] / "scan.toml").read_text())
     size, voxel = keys["grid_shape"][0], keys["grid_voxel"]
     stacks, geometry = [line_integrals(frame) for frame in frames], RTK.ThreeDCircularProjectionGeometry.New()
@@ -47,7 +47,7 @@ def main(output: Path, frames: list[Path]) -> None:
         Geometry=geometry,
         Weights=weights.GetOutput(),
         Signal=phases,
-        MainLoop_iterations=ITERATIONS,
+        MainLoop_iterations=iterations,
         CG_iterations=CG_ITERATIONS,
         TV_iterations=TV_ITERATIONS,
         DisableDisplacedDetectorFilter=True,
@@ -63,4 +63,4 @@ def main(output: Path, frames: list[Path]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), [Path(each) for each in sys.argv[2:]])
+    main(int(sys.argv[1]), Path(sys.argv[2]), [Path(each) for each in sys.argv[3:]])

@@ -91,12 +91,7 @@ def test_the_scanner_at_work_page_works(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in "beads", "head", "machined":
         monkeypatch.setitem(PHANTOMS, name, lambda _, seed, make=PHANTOMS[name]: make(72, seed))
-    smaller = {
-        "--frames 6": "--frames 2",
-        "--views 60": "--views 30",
-        "--size 64": "--size 20",
-        "--size 96": "--size 32",
-    }
+    smaller = {"--frames 6": "--frames 2", "--views 60": "--views 31", "--size 64": "--size 20", "1.25": "3"}
     for line in "".join((DOCS / "at_work.md").read_text("utf-8").split("```")[1::2]).splitlines():
         program, *words = shlex.split(reduce(lambda text, pair: text.replace(*pair), smaller.items(), line)) or [""]
         if program == "echo":

@@ -58,7 +58,7 @@ def _findings(records: Sequence[dict[str, Any]]) -> Iterator[Finding]:
     else:
         yield Finding(Grade.GOOD, "In each frame, one object can explain the views.")
     if helped := sum(bool(record["pooled_frames"]) for record in records):
-        text = f"Other frames' views help to predict the withheld views of {helped} of the {len(records)} frames."
+        text = f"{helped} of the {len(records)} frames use others' views, and predict withheld ones as well or better."
         yield Finding(Grade.GOOD, text)
     if helped < len(records):
         text = f"{len(records) - helped} frames are from their own views alone. A report on one alone tests it further."

@@ -10,9 +10,9 @@ from diffnaf.inverse.data_term import DataTerm
 from diffnaf.inverse.variation import Iterate, Penalty, descend
 
 _VARIATION, _SPARSITY = 0.5, 1.0  # the weights, in deviations of the gradient at the reference
-_CLEAR = 0.05  # of the typical attenuation
+_CLEAR, _MATTER, _LEAST_NOISE = 0.05, 0.1, 1e-4  # of the typical attenuation
 _SMOOTHING = 0.8  # in voxels
-_ITERATIONS = (20, 12, 12)  # of each round
+_ITERATIONS, _FEWER_ITERATIONS = (20, 12, 12), (8, 5, 5)  # of each round
 
 
 @dataclass(frozen=True)
@@ -31,16 +31,19 @@ class _SparseChange(Penalty):
         return volume.sub_(volume.clamp(-reach, reach)).clamp_(min=-self.reference)
 
 
-def with_difference(data: DataTerm, reference: Tensor) -> Tensor:
+def with_difference(data: DataTerm, reference: Tensor, noise: float | None = None) -> Tensor:
     """The reference with a sparse change that explains the views.
 
     Any such penalty fades what it finds, so each round eases it where the last found something (Candès et al., 2008).
+    A reference that was fitted to these views hides their `noise`, which then has to be given. It needs fewer steps.
     """
     left = data.measuring((-data.residual(reference)).cpu().numpy())
-    # Noise, and the reference's own errors, such as those of its voxels' edges.
-    noise = deviation(data.gradient(reference)[reference > 0.1].cpu().numpy()) + 1e-4
+    rounds = _ITERATIONS if noise is None else _FEWER_ITERATIONS
+    if noise is None:  # with the reference's own errors, such as those of its voxels' edges
+        noise = deviation(data.gradient(reference)[reference > _MATTER].cpu().numpy())
+    noise += _LEAST_NOISE
     state = Iterate(0 * reference, 0 * left.measured, reference.new_zeros(3, *reference.shape))
-    for count in _ITERATIONS:
+    for count in rounds:
         found = reference.new_tensor(gaussian_filter(state.volume.cpu().numpy(), _SMOOTHING))
         penalty = _SparseChange(reference, _SPARSITY * noise, 1 / (1 + found.abs() / _CLEAR))
         state = descend(left, _VARIATION * noise, range(count), state, penalty=penalty)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -9,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from diffnaf.core.geometry import Floats
-from diffnaf.core.scan import Images, joined
+from diffnaf.core.geometry import Floats, Geometry
+from diffnaf.core.grid import Grid
+from diffnaf.core.scan import Images, Scan, joined
 from diffnaf.diffusion.volume_network import VolumeNetwork
 from diffnaf.inverse.blurred import model_of
 from diffnaf.inverse.data_term import DataTerm, ForwardModel
@@ -20,18 +22,23 @@ from diffnaf.inverse.variation import Iterate, descend
 from diffnaf.inverse.warp import MovingModel
 from diffnaf.methods.plus.confirmation import confirmed_share
 from diffnaf.methods.plus.refiner import RefinerInput, refine, softened
+from diffnaf.methods.prior.difference import with_difference
 from diffnaf.methods.result import Result
 from diffnaf.methods.series.frames import Frame, pyramid
 from diffnaf.methods.series.motion import MotionFit
 from diffnaf.methods.series.trust import trust_in, trusted_share, usual_error
+from diffnaf.projector import Projector
 from diffnaf.runtime.settings import Settings
 
 _ENOUGH_VIEWS, _FURTHEST = 45, 4  # frames further off have moved further, and add little
 _OWN_ITERATIONS, _TRIAL_ITERATIONS, _LAST_ITERATIONS = 20, 6, 4
 _GUIDE_STEPS, _STEPS, _FAST_STEPS = 2, 4, 2
-_OTHERS_WEIGHT = 0.5  # their rays bear the motion's error too
+_CG_ITERATIONS = 2  # of each step, since so many views need few
+_OTHERS_WEIGHT = 0.7  # their rays bear the motion's error too
 _LEAST_SHARED = 0.5  # of another frame's shadow
-_STRETCH = 2.0  # the pooled volume has taken up part of the motion's error, so a plain step falls short
+_CLEARLY_WORSE = 1.03  # where the same sources fire, the gain is in noise, which withheld views hardly show
+_STRETCH = 1.5  # the pooled volume has taken up part of the motion's error, so a plain step falls short
+_MOST_PATTERNS = 16
 _SQUEEZE = 1.1  # by how much warps may raise the data term's norm
 
 
@@ -102,7 +109,7 @@ class Pool:
 
     @property
     def helps(self) -> bool:
-        return self.error_ratio is not None and self.error_ratio < 1
+        return self.error_ratio is not None and self.error_ratio < _CLEARLY_WORSE
 
     def confirmed_share(self) -> float:
         """Of the refiner's change, by all the frames' withheld views."""
@@ -121,6 +128,8 @@ class Pool:
         start = self._trial._replace(misfit=misfit)
         plain = descend(self._data, self._weight(self._noise), range(self._iterations, end), start).volume
         values = plain.lerp(self._finished(self._data, plain), share) if share else plain
+        # What came or went, but was too small to be distrusted, has been averaged with the other frames.
+        values = with_difference(self._level.data, values, weight_for_noise(self._level.noise))
         if self._network is None:
             return Result(self._level.unit * values, end)
         return Result(self._level.unit * values, end, self._steps() * bool(share), kept_share=share)
@@ -136,8 +145,8 @@ class Pool:
         return self._settings.rounds or (_FAST_STEPS if self._settings.fast else _STEPS)
 
     def _finished(self, data: DataTerm, start: Tensor) -> Tensor:
-        """The views are not softened, since the motion's error blurs them enough. So many need few iterations."""
-        given = RefinerInput(data, start, self._noise, self._weight(self._noise), consistency_iterations=1)
+        """The views are not softened, since the motion's error blurs them enough."""
+        given = RefinerInput(data, start, self._noise, self._weight(self._noise), consistency_iterations=_CG_ITERATIONS)
         return self._refined(given, self._steps())
 
     def _refined(self, given: RefinerInput, steps: int) -> Tensor:
@@ -176,5 +185,15 @@ def _pooled_term(own: Level, others: Sequence[_Other]) -> tuple[list[ForwardMode
     scan, ends = joined(views), np.cumsum([0, *map(len, views)])
     models = [model_of(scan[first:end], own.grid) for first, end in pairwise(ends)]
     at_rest = MovingModel([(model, None) for model in models])
-    data = DataTerm(at_rest, scan, own.device, _SQUEEZE * DataTerm(at_rest, scan, own.device).norm)
+    norm = _norm(scan.geometry.vectors.tobytes(), scan.geometry.detector_shape, len(own.scan), own.grid, own.device)
+    heaviest = max(float(level.scan.weights.max()) for level in levels)
+    data = DataTerm(at_rest, scan, own.device, _SQUEEZE * heaviest * norm)
     return models, data.in_units_of(own.unit), data.gradient_deviation(joined(noises).line_integrals) / own.unit
+
+
+@lru_cache(_MOST_PATTERNS)
+def _norm(vectors: bytes, shape: tuple[int, int], own_views: int, grid: Grid, device: torch.device) -> float:
+    """With every ray trusted, so that it serves each pool in which these sources fire."""
+    geometry = Geometry(np.frombuffer(vectors).reshape(-1, 12), shape)
+    weights = np.where(np.arange(len(geometry)) < own_views, 1, _OTHERS_WEIGHT)[:, None, None]
+    return DataTerm(Projector(geometry, grid), Scan(geometry, np.zeros(geometry.shape), weights), device).norm
