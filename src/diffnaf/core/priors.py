@@ -79,11 +79,13 @@ class SurfacePrior:
         triangles = (pose.apply(self.triangles.reshape(-1, 3)).reshape(-1, 3, 3) - grid.corner) / grid.voxel
         triangles[..., :2] = triangles[..., :2] * _RAYS_PER_VOXEL - _OFF_CENTRE
         rays, depth = np.multiply(grid.shape[:2], _RAYS_PER_VOXEL), grid.shape[2]
-        first, end = (np.ceil(pick(triangles[..., :2], 1)).clip(0, rays).astype(int) for pick in (np.min, np.max))
-        counts = (end - first).prod(1)
+        edges = triangles[:, 1:, :2] - triangles[:, :1, :2]
+        areas = np.linalg.det(edges) / 2
+        work = np.minimum(np.abs(areas), rays.prod()) + np.minimum(np.ptp(triangles[..., 0], axis=1), rays[0]) + 1
         steps = np.zeros((*grid.shape[:2], depth + 2), np.float32)
-        for batch in np.split(np.arange(len(counts)), np.flatnonzero(np.diff(counts.cumsum() // _RAYS_PER_BATCH)) + 1):
-            x, y, z, sign = _crossings(triangles[batch], first[batch], end[batch])
+        for batch in np.split(np.arange(len(work)), np.flatnonzero(np.diff(work.cumsum() // _RAYS_PER_BATCH)) + 1):
+            which, x, y, z = _crossings(triangles[batch], rays)
+            sign = np.sign(areas[batch][which])
             slices, beyond = np.divmod(z.clip(0, depth), 1)
             for offset, share in enumerate((1 - beyond, beyond)):
                 np.add.at(
@@ -95,15 +97,20 @@ class SurfacePrior:
         return filled[..., :depth].clip(max=1)  # bodies may overlap
 
 
-def _crossings(triangles: Floats, first: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Of the rays at whole x and y from `first` to `end`: x, y, z, and whether the triangle faces up or down."""
-    sides = end - first
-    counts = sides.prod(1)
-    which = np.repeat(np.arange(len(counts)), counts)
-    x, y = first[which].T + np.divmod(np.arange(len(which)) - (counts.cumsum() - counts)[which], sides[which, 1])
-    a, b = triangles[which, :, 0] - x[:, None], triangles[which, :, 1] - y[:, None]
-    # The area that the ray makes with each edge is the weight of the opposite corner.
-    areas = a[:, [1, 2, 0]] * b[:, [2, 0, 1]] - a[:, [2, 0, 1]] * b[:, [1, 2, 0]]
-    hit = (areas > 0).all(1) | (areas < 0).all(1)
-    total = areas[hit].sum(1)
-    return x[hit], y[hit], (areas[hit] * triangles[which[hit], :, 2]).sum(1) / total, np.sign(total)
+def _crossings(triangles: Floats, rays: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The triangle, x, y and z of each, for rays at whole x and y. Line by line, since models are full of slivers."""
+    which, x = _whole_numbers(triangles[..., 0].min(1), triangles[..., 0].max(1), rays[0])
+    # With the corners in order of x, a line cuts the edge from the first to the last, and one of the other two.
+    first, middle, last = np.take_along_axis(triangles, triangles[..., :1].argsort(1), 1)[which].swapaxes(0, 1)
+    nearer = np.where((x < middle[:, 0])[:, None], first, last)
+    one, other = (a + (b - a) * ((x - a[:, 0]) / (b - a)[:, 0])[:, None] for a, b in ((first, last), (nearer, middle)))
+    line, y = _whole_numbers(np.minimum(one, other)[:, 1], np.maximum(one, other)[:, 1], rays[1])
+    (_, y0, z0), (_, y1, z1) = one[line].T, other[line].T
+    return which[line], x[line], y, z0 + (z1 - z0) * (y - y0) / (y1 - y0)
+
+
+def _whole_numbers(lows: Floats, highs: Floats, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """Those from 0 to the limit in each range, without its high end, and the range that each is of."""
+    first, end = (np.ceil(each).clip(0, limit).astype(int) for each in (lows, highs))
+    which = np.repeat(np.arange(len(first)), end - first)
+    return which, np.arange(len(which)) + (end - (end - first).cumsum())[which]

@@ -1,5 +1,6 @@
 """From the frames of a moving object to a file of their volumes."""
 
+import gc
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -83,9 +84,8 @@ class Series:
             for note in record["notes"] if is_first else ():
                 log.info("%s", note)
             others, is_first = ", ".join(str(other + 1) for other in record["pooled_frames"]), False
-            log.info(
-                "Frame %d: %s.", number + 1, f"also from frames {others}" if others else "from its own views alone"
-            )
+            log.info("Frame %d, with the views of %s.", number + 1, f"frames {others}" if others else "no other")
+            gc.collect()  # a problem and its levels refer to each other, and hold much memory in few objects
         gathered(None)
 
     def save(self, path: Path, water: float | None) -> None:
