@@ -123,6 +123,7 @@ def test_two_processes_share_out_a_batch(write_folder, tmp_path):
     assert np.array_equal(np.load(tmp_path / "a.npy"), np.load(tmp_path / "b.npy"))
 
 
+@pytest.mark.costly(first=0)
 def test_two_processes_train_one_network_on_scans_of_their_own(tmp_path):
     (tmp_path / "volumes").mkdir()
     for seed, name in enumerate("ab"):

@@ -98,6 +98,7 @@ def test_weak_evidence_is_doubtful(angles, method, cause, tmp_path):
     assert cause in verdict(tmp_path / "page.html")
 
 
+@pytest.mark.costly(first=0)
 def test_each_scan_of_a_batch_has_its_report(run, write_folder, tmp_path):
     command = "reconstruct", write_folder(), "--method", "fdk", "--size", 16, "-o", tmp_path / "{name}.npy", "--report"
     assert "{name} in --report" in run(*command, tmp_path / "one.html")[0]

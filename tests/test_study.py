@@ -97,6 +97,7 @@ def test_an_object_is_recognised_after_any_conversion_and_others_are_not():
     assert not any(are_alike(known, thumbnail(solids(64, seed).values)) for seed in range(1, 5))
 
 
+@pytest.mark.costly(first=0)
 def test_a_study_trains_refiners_without_their_parts(trained, tmp_path):
     save_volume(solids(32, 9), tmp_path / "new.nii")
     study = "views = 6\nsize = 16\nsubjects.new.volume = 'new.nii'\n"

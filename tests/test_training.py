@@ -34,6 +34,7 @@ def volumes(tmp_path):
     return tmp_path / "volumes"
 
 
+@pytest.mark.costly(first=0)
 def test_the_view_refiner_learns_records_and_resumes(volumes, tmp_path, sparse_scan, monkeypatch):
     monkeypatch.setattr("diffnaf.training.run._STEPS_PER_CHECKPOINT", 20)
     assert train(volumes, tmp_path / "whole.safetensors", **SMALL) > 0.1
@@ -82,6 +83,7 @@ def test_the_volume_refiner_learns_and_resumes(volumes, tmp_path, monkeypatch):
     assert gain > train(volumes, tmp_path / "untaught.safetensors", **VOLUME | {"steps": 1}) + 0.1
 
 
+@pytest.mark.costly(first=0)
 def test_fine_tuning_starts_from_the_weights_and_names_them(volumes, tmp_path, sparse_scan):
     path = tmp_path / "w.safetensors"
     assert train(volumes, path, start="shipped", **VOLUME | {"steps": 2, "scans": 1}) > 0.3
@@ -169,7 +171,7 @@ def test_a_dense_scans_sparse_views_agree_with_its_truth(name, dense_scans):
     assert exact.relative_error(predicted * sparse.weights, sparse.line_integrals) < 0.08
 
 
-@pytest.mark.costly
+@pytest.mark.costly(first=0)
 @pytest.mark.parametrize("refiner", ["volume", "views"])
 def test_training_on_dense_scans_beats_an_untaught_network(refiner, dense_scans, tmp_path, sparse_scan, monkeypatch):
     monkeypatch.setattr(VolumeLearner, "new_network", lambda: VolumeNetwork(VolumeArchitecture((16, 16))))

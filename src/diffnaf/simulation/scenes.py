@@ -46,7 +46,8 @@ def with_pores(volume: Volume, count: int, seed: int = 0) -> Volume:
     depth = distance_transform_edt(values > np.square(values).sum() / (2 * values.sum() or 1), grid.voxel)
     axes = np.ix_(*grid.axes())
     for radius in random.uniform(*_PORE_RADII, count) * grid.extent.max():
-        place = random.choice(np.argwhere(depth >= min(2 * radius, depth.max())))
+        deep = np.argwhere(depth >= min(2 * radius, depth.max()))
+        place = deep[random.integers(len(deep))]
         distance = np.sqrt(sum((axis - axis.flat[at]) ** 2 for axis, at in zip(axes, place, strict=True)))
         values[distance < radius] = 0
         depth = np.minimum(depth, distance - radius)
