@@ -10,7 +10,6 @@ from torch import Tensor
 
 from diffnaf.calibration.agreement import Agreement, measure_agreement
 from diffnaf.core.evaluation import rms
-from diffnaf.core.resolution import match_to_grid
 from diffnaf.core.scan import Images
 from diffnaf.inverse.noise import trusted
 from diffnaf.inverse.problem import Problem
@@ -61,7 +60,7 @@ def gather(done: Reconstruction) -> Evidence:
         return evidence
 
     fewer = (result.cross_validated or partial(_without_withheld_views, done, settings))()
-    withheld = match_to_grid(scan[numbers], level.grid)
+    withheld = level.matched()[numbers]  # on their own, they might be given other pixels
     measured, usable, projector = withheld.line_integrals, trusted(withheld), level.data.model[numbers]
     predicted, by_tv = (projector(each).cpu().numpy() for each in (fewer, fit.attenuation(all_views=False)))
     errors = (predicted - measured, by_tv - measured, level.matched_noise()[numbers])
