@@ -6,7 +6,6 @@ Rows of volumes and faces are multiples of `LANES` long; `Projector` pads a volu
 import numba
 import numpy as np
 import torch
-from numba.extending import register_jitable
 from torch import Tensor
 
 from diffnaf.projector import arithmetic as at
@@ -18,15 +17,14 @@ from diffnaf.projector.arithmetic import (
     cells_in_slice,
     face_image,
     overlap,
+    real,
     slice_image,
     touched,
     voxels_in_face,
 )
 from diffnaf.projector.cpu_pixels import exchange_pixels
 from diffnaf.projector.faces import Plan
-from diffnaf.runtime.simd import LANES, add_scaled, kernel, load, padded, store, transpose_block, zeros
-
-_TAPS = 3
+from diffnaf.runtime.simd import LANES, add_scaled, inlined, kernel, load, padded, routine, store, transpose_block, zeros
 
 
 class CpuKernels:
@@ -38,13 +36,15 @@ class CpuKernels:
         # With fewer faces than threads, as in SART, the threads share out each face's slices.
         parts = -(-numba.get_num_threads() // len(counts))
         partial = cells[None] if parts == 1 else torch.zeros(parts, len(cells))
-        _project_slices(volume.numpy(), shape, counts, measures, partial.numpy(), _longest_row(shape, counts))
+        jobs, side = len(counts) * parts, _longest_row(shape, counts)
+        _exchange_slices(volume.numpy(), shape, counts, measures, partial.numpy(), jobs, side, False)
         if parts > 1:
             cells += partial.sum(0)
 
     def backproject_slices(self, cells: Tensor, shape: tuple[int, ...], axis: int, volume: Tensor) -> None:
-        (counts, measures), cells = self._faces_across((axis,)), cells.view(-1)
-        _backproject_slices(cells.numpy(), shape, axis, counts, measures, volume.numpy(), _longest_row(shape, counts))
+        (counts, measures), cells = self._faces_across((axis,)), cells.view(1, -1)
+        side = _longest_row(shape, counts)
+        _exchange_slices(volume.numpy(), shape, counts, measures, cells.numpy(), shape[axis], side, True)
 
     def exchange_pixels(self, cells: Tensor, views: Tensor, spread: bool) -> None:
         exchange_pixels(cells.numpy(), *self._plan.tables, views.numpy(), spread)
@@ -63,84 +63,111 @@ def _longest_row(shape: tuple[int, ...], counts: Array) -> int:
     return int(max(*shape, counts[:, at.CELLS_A].max(), counts[:, at.CELLS_B].max())) + LANES
 
 
-@register_jitable(forceinline=True)
+@routine
+def _tabulate_taps(start: Real, width: Real, first: int, count: int, rows: int, gain: Real, taps: Array) -> None:
+    """For `count` spans of this width: the first of the rows that each meets, and the weights of three from there."""
+    for n in range(padded(count)):
+        low = start + real(first + n) * width
+        row, high = np.floor(min(max(low, np.float32(0)), real(rows - 1))), min(low + width, real(rows))
+        low, high = low - row, high - row
+        taps[0, n], taps[1, n] = row, high
+        taps[2, n] = gain * overlap(low, high, 0)
+        taps[3, n] = gain * overlap(low, high, 1)
+        taps[4, n] = gain * overlap(low, high, 2)
+
+
+@inlined
 def _add_rows(
-    source: Array, rows: tuple[int, int, int], low: Real, width: Real, gain: Real, target: Array, to: int, length: int
+    source: Array, rows: Image, taps: Array, n: int, gain: Real, target: Array, to: int, length: int, fresh: bool
 ) -> None:
-    """Add gain times the integral over [low, low + width] of the rows (offset, stride, count) to target[to:]."""
-    offset, stride, count = rows
-    first, end = touched(low, low + width, count)
-    high = min(low + width, np.float32(count))
-    for row in range(first, end, _TAPS):
-        # Taps past the last row weigh nothing, and read that row again.
-        one, two, three = overlap(low, high, row), overlap(low, high, row + 1), overlap(low, high, row + 2)
-        at_one = offset + row * stride
-        at_two, at_three = offset + min(row + 1, end - 1) * stride, offset + min(row + 2, end - 1) * stride
-        for lane in range(0, length, LANES):
-            total = add_scaled(load(target, to + lane), gain * one, load(source, at_one + lane))
-            total = add_scaled(total, gain * two, load(source, at_two + lane))
-            store(target, to + lane, add_scaled(total, gain * three, load(source, at_three + lane)))
+    """Add span n of the rows (offset, stride, count, stride of vectors) to target[to:], or put it there if `fresh`."""
+    offset, stride, count, apart = rows
+    first, high, one, two, three = np.int32(taps[0, n]), taps[1, n], taps[2, n], taps[3, n], taps[4, n]
+    # Taps past the last row weigh nothing, and read that row again.
+    at_one, at_two = offset + first * stride, offset + min(first + 1, count - 1) * stride
+    at_three, step = offset + min(first + 2, count - 1) * stride, 0
+    for lane in range(to, to + length, LANES):
+        total = add_scaled(zeros() if fresh else load(target, lane), one, load(source, at_one + step))
+        total = add_scaled(total, two, load(source, at_two + step))
+        store(target, lane, add_scaled(total, three, load(source, at_three + step)) if three else total)
+        step += apart
+    further = 3
+    while real(further) < high:
+        weight, step = gain * overlap(np.float32(0), high, further), offset + (first + further) * stride
+        for lane in range(to, to + length, LANES):
+            store(target, lane, add_scaled(load(target, lane), weight, load(source, step)))
+            step += apart
+        further += 1
 
 
-@register_jitable(forceinline=True)
+@inlined
 def _whole_vectors(first: int, end: int) -> tuple[int, int]:
     start = first // LANES * LANES
     return start, padded(end - start)
 
 
-@register_jitable(forceinline=True)
-def _add_image(source: Array, image: Image, cuts: Cuts, gain: Real, target: Array, into: Image, scratch: Array) -> None:
+@routine
+def _add_image(
+    source: Array, image: Image, cuts: Cuts, gain: Real, target: Array, into: Image, scratch: Array, taps: Array
+) -> None:
     """target[n, m] += gain times the source's integral over `element_box(cuts, m, n)`."""
     offset, stride, rows, columns = image
     target_offset, target_stride, target_rows, target_columns = into
     top, left, width = cuts
-    first_m, end_m = touched(-top / width, (np.float32(rows) - top) / width, target_columns)
-    first_n, end_n = touched(-left / width, (np.float32(columns) - left) / width, target_rows)
-    first_column, end_column = touched(left + np.float32(first_n) * width, left + np.float32(end_n) * width, columns)
+    first_m, end_m = touched(-top / width, (real(rows) - top) / width, target_columns)
+    first_n, end_n = touched(-left / width, (real(columns) - left) / width, target_rows)
+    first_column, end_column = touched(left + real(first_n) * width, left + real(end_n) * width, columns)
     first_m, m_count = _whole_vectors(first_m, end_m)
     first_column, column_count = _whole_vectors(first_column, end_column)
+    if not column_count:
+        return
 
-    # The scratch holds a band of averaged rows, then all such bands transposed.
-    turned = LANES * column_count
-    for band in range(0, m_count, LANES):
-        for lane in range(0, turned, LANES):
-            store(scratch, lane, zeros())
+    # The scratch holds a band of averaged rows, then each such band transposed. An odd length spreads them in the cache.
+    band_size, inputs = LANES * (column_count + 2), (offset + first_column, stride, rows, LANES)
+    _tabulate_taps(top, width, first_m, m_count, rows, gain, taps)
+    for band in range(m_count // LANES):
         for m in range(LANES):
-            low = top + np.float32(first_m + band + m) * width
-            _add_rows(
-                source, (offset + first_column, stride, rows), low, width, gain, scratch, m * column_count, column_count
-            )
+            _add_rows(source, inputs, taps, band * LANES + m, gain, scratch, m * column_count, column_count, True)
         for column in range(0, column_count, LANES):
-            transpose_block(scratch, column, column_count, scratch, turned + column * m_count + band, m_count)
-    for n in range(first_n, end_n):
-        low = left + np.float32(n) * width - np.float32(first_column)
-        to = target_offset + n * target_stride + first_m
-        _add_rows(scratch, (turned, m_count, column_count), low, width, np.float32(1), target, to, m_count)
+            transpose_block(scratch, column, column_count, scratch, (band + 1) * band_size + column * LANES, LANES)
+    whole, turned = np.float32(1), (band_size, LANES, column_count, band_size)
+    _tabulate_taps(left - real(first_column), width, first_n, end_n - first_n, column_count, whole, taps)
+    for n in range(end_n - first_n):
+        to = target_offset + (first_n + n) * target_stride + first_m
+        _add_rows(scratch, turned, taps, n, whole, target, to, m_count, False)
 
 
 @kernel
-def _project_slices(
-    volume: Array, shape: tuple[int, ...], counts: Array, measures: Array, cells: Array, side: int
+def _exchange_slices(
+    volume: Array, shape: tuple[int, ...], counts: Array, measures: Array, cells: Array, jobs: int, side: int, back: bool
 ) -> None:
-    parts = len(cells)
-    for job in numba.prange(len(counts) * parts):
-        face, part = np.int64(job) // parts, np.int64(job) % parts
-        scratch, target = np.empty(side * (side + LANES), np.float32), cells[part]
-        axis, image, own_measures = counts[face, at.AXIS], face_image(counts[face]), measures[face]
-        for index in range(counts[face, at.FIRST_SLICE] + part, counts[face, at.END_SLICE], parts):
-            cuts = cells_in_slice(own_measures, index)
-            mean = np.float32(1) / (cuts[2] * cuts[2])
-            _add_image(volume, slice_image(shape, axis, index), cuts, mean, target, image, scratch)
+    """A job is a part of a face's slices, or on the way `back`, a slice. No two add to the same place."""
+    for job in numba.prange(jobs):
+        scratch, taps = np.empty((side + LANES) ** 2, np.float32), np.empty((5, side), np.float32)
+        if back:
+            _backproject_slice(cells[0], shape, np.int64(job), counts, measures, volume, scratch, taps)
+        else:
+            _project_face(volume, shape, np.int64(job), counts, measures, cells, scratch, taps)
 
 
-@kernel
-def _backproject_slices(
-    cells: Array, shape: tuple[int, ...], axis: int, counts: Array, measures: Array, volume: Array, side: int
+@routine
+def _project_face(
+    volume: Array, shape: tuple[int, ...], job: int, counts: Array, measures: Array, cells: Array, scratch: Array, taps: Array
 ) -> None:
-    for job in numba.prange(shape[axis]):
-        index, scratch = np.int64(job), np.empty(side * (side + LANES), np.float32)
-        image = slice_image(shape, axis, index)
-        for face in range(len(counts)):
-            if counts[face, at.FIRST_SLICE] <= index < counts[face, at.END_SLICE]:
-                cuts = voxels_in_face(measures[face], index)
-                _add_image(cells, face_image(counts[face]), cuts, np.float32(1), volume, image, scratch)
+    face, part = divmod(job, len(cells))
+    axis, image = counts[face, at.AXIS], face_image(counts[face])
+    for index in range(counts[face, at.FIRST_SLICE] + part, counts[face, at.END_SLICE], len(cells)):
+        cuts = cells_in_slice(measures[face], index)
+        mean = np.float32(1) / (cuts[2] * cuts[2])
+        _add_image(volume, slice_image(shape, axis, index), cuts, mean, cells[part], image, scratch, taps)
+
+
+@routine
+def _backproject_slice(
+    cells: Array, shape: tuple[int, ...], index: int, counts: Array, measures: Array, volume: Array, scratch: Array, taps: Array
+) -> None:
+    image = slice_image(shape, counts[0, at.AXIS], index)
+    for face in range(len(counts)):
+        if counts[face, at.FIRST_SLICE] <= index < counts[face, at.END_SLICE]:
+            cuts = voxels_in_face(measures[face], index)
+            _add_image(cells, face_image(counts[face]), cuts, np.float32(1), volume, image, scratch, taps)

@@ -11,8 +11,13 @@ from numba import njit, types
 from numba.extending import intrinsic, models, register_jitable, register_model
 
 LANES = 8
-kernel = njit(parallel=True, cache=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "nnan", "nsz"}, "no_cfunc_wrapper": True}
+kernel = njit(parallel=True, cache=True, **_OPTIONS)
+# Parts of kernels. They allocate nothing, and counting references to arrays would cost as much as a short row.
+routine = register_jitable(_nrt=False, **_OPTIONS)
+inlined = register_jitable(_nrt=False, forceinline=True, **_OPTIONS)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_HALF = ir.VectorType(ir.FloatType(), LANES // 2)
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
 
 
@@ -115,17 +120,25 @@ def transpose_block(_: Any, source: Any, start: Any, stride: Any, target: Any, t
     """Copy the 8 x 8 block at source[start] to target[to], transposed."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def row(first_argument: int, number: int) -> Any:
+        def row(first_argument: int, number: int, lane: int = 0) -> Any:
             array, offset, step = arguments[first_argument : first_argument + 3]
-            index = builder.add(offset, builder.mul(step, step.type(number)))
+            index = builder.add(builder.add(offset, step.type(lane)), builder.mul(step, step.type(number)))
             return _address(context, builder, signature.args[first_argument], array, index)
 
-        rows = [builder.load(row(0, number), align=4) for number in range(LANES)]
-        for bit in (1, 2, 4):  # exchange this bit of the row number with that of the lane number
-            kept = [lane - bit + LANES if lane & bit else lane for lane in range(LANES)]
-            masks = ir.Constant(_INDICES, kept), ir.Constant(_INDICES, [lane + bit for lane in kept])
-            rows = [builder.shuffle_vector(rows[n & ~bit], rows[n | bit], masks[bool(n & bit)]) for n in range(LANES)]
-        for number, vector in enumerate(rows):
-            builder.store(vector, row(3, number), align=4)
+        def half_row(number: int, lane: int) -> Any:
+            return builder.load(builder.bitcast(row(0, number, lane), _HALF.as_pointer()), align=4)
+
+        def interleaved(one: Any, other: Any, first: int) -> Any:
+            lanes = [half + first + offset for half in (0, 4) for offset in (0, LANES, 1, LANES + 1)]
+            return builder.shuffle_vector(one, other, ir.Constant(_INDICES, lanes))
+
+        # Shuffles across a vector's halves are slow, so the loads bring the halves together.
+        for lane in (0, 4):
+            whole = ir.Constant(_INDICES, list(range(LANES)))
+            rows = [builder.shuffle_vector(half_row(n, lane), half_row(n + 4, lane), whole) for n in range(4)]
+            for _ in range(2):
+                rows = [interleaved(rows[n], rows[n + 2], first) for n in (0, 1) for first in (0, 2)]
+            for number, vector in enumerate(rows):
+                builder.store(vector, row(3, lane + number), align=4)
 
     return types.none(source, types.intp, types.intp, target, types.intp, types.intp), emit
