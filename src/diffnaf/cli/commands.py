@@ -1,5 +1,7 @@
 """The command: a thin layer over the public API."""
 
+import atexit
+import gc
 import json
 import logging
 import math
@@ -17,6 +19,8 @@ import diffnaf
 from diffnaf.cli.calibration import calibrate as calibrate_command
 from diffnaf.cli.terminal import listing, reporting, with_flags
 from diffnaf.core.errors import InputError, described
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -268,6 +272,9 @@ def demo(
 def main() -> None:
     # Read by torch on Linux. Without huge pages, faults on fresh volumes can take a third of the time.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Torch and numba make a million objects that live for ever. Searching them for garbage takes seconds.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     logging.getLogger().addHandler(logging.NullHandler())  # a format library's complaints would repeat our error
     try:
         app(prog_name="diffnaf")

@@ -48,7 +48,7 @@ class VolumeNetwork(nn.Module):
         thickness = x if whole else max(_VOXELS_PER_SLAB // (_PATCH * batch * y * z), 1)
         slabs = [slice(first, first + thickness) for first in range(0, x // _PATCH, thickness)]
 
-        precision = torch.bfloat16 if _learns_on_a_recent_gpu(channels) else None
+        precision = torch.bfloat16 if _is_on_a_recent_gpu(channels) else None
         features = self.trunk.levels(self._entered(_patches(channels), conditions, slabs), precision)
         features = features.movedim(1, -1).to(channels.dtype)
         outputs = channels.new_empty(batch, 2, x, y, z)
@@ -90,8 +90,8 @@ class VolumeNetwork(nn.Module):
         return torch.cat([_RESIDUAL_SCALE * (free + (gates * gated).mean(1, keepdim=True)), std - 4], 1)
 
 
-def _learns_on_a_recent_gpu(channels: Tensor) -> bool:
-    return channels.is_cuda and torch.is_grad_enabled() and torch.cuda.is_bf16_supported(including_emulation=False)
+def _is_on_a_recent_gpu(channels: Tensor) -> bool:
+    return channels.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def _patches(volumes: Tensor) -> Tensor:

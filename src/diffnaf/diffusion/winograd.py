@@ -19,7 +19,7 @@ Array = Any
 _STEP, _SIDE = 4, 6
 _POINTS = np.array([0, 1, -1, 2, -2.0])  # and infinity
 _FEWEST_TILES = 24  # below this, transforming the weights costs more than it saves
-_FLOATS_PER_BATCH = 2**21  # of transformed tiles, to stay in the cache
+_FLOATS_PER_BATCH = 2**19  # of transformed tiles, to stay in the cache
 
 
 def _powers(count: int) -> Array:

@@ -6,6 +6,7 @@ from typing import Protocol, Self
 import numpy as np
 import torch
 from scipy.fft import next_fast_len
+from scipy.linalg import eigvalsh_tridiagonal
 from torch import Tensor
 
 from diffnaf.core.errors import InputError
@@ -14,7 +15,7 @@ from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import pixels_per_voxel
 from diffnaf.core.scan import Images, Scan
 
-_POWER_STEPS = 8
+_LANCZOS_STEPS = 5
 _ROUGH_STEPS = 5
 _PIXELS_PER_BATCH = {"cpu": 2**18, "cuda": 2**24}  # to stay in the cache, and to bound the FFT's memory
 _BLUR = 0.2  # of voxels and the projector together, in squared voxels
@@ -140,9 +141,9 @@ class DataTerm:
 
     def typical_attenuation(self) -> float:
         """The attenuation that most of the object's mass has, from a rough fit. It is the solvers' unit."""
-        volume = self.measured.new_zeros(self.model.grid.shape)
-        for _ in range(_ROUGH_STEPS):
-            volume = (volume - self.gradient(volume)).clamp_(min=0)
+        volume = self.model.adjoint(self.weigh(self.measured)).clamp_(min=0)
+        for _ in range(_ROUGH_STEPS - 1):
+            volume.sub_(self.gradient(volume)).clamp_(min=0)
         mass = float(volume.sum())
         return float((volume * (volume / mass)).sum()) if mass else 0.0
 
@@ -152,11 +153,18 @@ class DataTerm:
         return changed
 
     def _norm(self) -> float:
+        """From below, by Lanczos's method."""
         noise = torch.randn(self.model.grid.shape, generator=torch.Generator().manual_seed(0))
-        volume, norm = noise.to(self.measured.device), 1.0
-        for _ in range(_POWER_STEPS):
-            volume = self.model.adjoint(self.weigh(self.model(volume / volume.norm())))
-            norm = float(volume.double().norm())
-            if not norm > 0:
-                raise InputError("No usable ray crosses the volume. Check the scan's geometry and its unit of length.")
-        return norm
+        volume, before, diagonal, beside = noise.to(self.measured.device).div_(noise.norm()), None, [], [0.0]
+        for step in range(_LANCZOS_STEPS):
+            weighed = self.weigh(views := self.model(volume))
+            diagonal.append(float((views * weighed).sum()))
+            if step == _LANCZOS_STEPS - 1:
+                break
+            image = self.model.adjoint(weighed).sub_(volume, alpha=diagonal[-1])
+            image = image if before is None else image.sub_(before, alpha=beside[-1])
+            beside.append(float(torch.linalg.vector_norm(image, dtype=torch.float64)))
+            volume, before = image.div_(beside[-1] or 1), volume
+        if not diagonal[0] > 0:
+            raise InputError("No usable ray crosses the volume. Check the scan's geometry and its unit of length.")
+        return float(eigvalsh_tridiagonal(diagonal, beside[1:])[-1])

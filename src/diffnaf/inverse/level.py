@@ -53,6 +53,11 @@ class Level:
         """The deviation of the data term's gradient."""
         return self.data.gradient_deviation(self.matched_noise()) / (self.unit or 1)
 
+    @cached_property
+    def halved(self) -> "Level":
+        """The same box, in voxels twice the size."""
+        return Level(self.scan, self.grid.with_shape(np.ceil(np.divide(self.grid.shape, 2))), self.device)
+
     def matched_noise(self) -> Images:
         """A sample of the noise in the views that the data term holds, in line integrals."""
         return match_to_grid(self._noisy(), self.grid).line_integrals

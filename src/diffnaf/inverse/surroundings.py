@@ -13,7 +13,7 @@ from diffnaf.core.resolution import bin_to_grid, overhang
 from diffnaf.core.scan import Scan
 from diffnaf.inverse.level import Level
 from diffnaf.inverse.truncation import extrapolated, is_truncated, object_box, widened
-from diffnaf.inverse.tv_fit import TvFit
+from diffnaf.inverse.tv_fit import TvFit, weight_for_noise
 from diffnaf.projector import Projector
 from diffnaf.runtime.progress import Progress, quiet
 from diffnaf.runtime.settings import Settings
@@ -22,7 +22,7 @@ _AFFORDABLE_VOXELS = 128**3
 _AFFORDABLE_GROWTH = 3
 _NEAR_MARGIN = 0.1  # of the grid's size; it takes up what the coarse fit gets wrong
 _LEAST_NEAR_MARGIN = 3
-_ITERATIONS, _WEAKEST_WEIGHT = 40, 0.005
+_WEAKEST_WEIGHT = 0.005
 _COMPLETING_WEIGHT = 0.25
 
 
@@ -45,10 +45,10 @@ def without_surroundings(scan: Scan, grid: Grid, settings: Settings) -> Scan:
     whole = object_box(coarse, box).capped(_AFFORDABLE_VOXELS)
     coarse = bin_to_grid(coarse, whole)
     truncated = is_truncated(coarse)
-    quick = Settings(settings.device, _ITERATIONS, fast=True, progress=partial(_renamed, settings.progress))
+    level = Level(extrapolated(coarse) if truncated else coarse, whole, settings.device)
+    weight, progress = max(weight_for_noise(level.noise), _WEAKEST_WEIGHT), partial(_renamed, settings.progress)
     with quiet():
-        fit = TvFit(Level(extrapolated(coarse) if truncated else coarse, whole, settings.device), quick)
-    values = fit.level.unit * fit.volume(max(fit.weight, _WEAKEST_WEIGHT))
+        values = TvFit(level, Settings(settings.device, progress=progress, tv_weight=weight)).attenuation()
     return without_outside(_completed(scan, values, whole, grid) if truncated else scan, values, whole, grid)
 
 

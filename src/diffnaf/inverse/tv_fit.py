@@ -1,12 +1,13 @@
 """Total variation, with its weight chosen by how well it predicts withheld views."""
 
 import logging
-from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
+from diffnaf.core.geometry import Views
 from diffnaf.inverse.level import Level
 from diffnaf.inverse.variation import Iterate, descend
 from diffnaf.runtime.progress import steps
@@ -15,9 +16,10 @@ from diffnaf.runtime.settings import Settings
 log = logging.getLogger(__name__)
 
 WEIGHT_TRIAL, WITHOUT_SOME_VIEWS = "Trying TV weight", "without some views"  # in the names of stages
-_DEFAULT_ITERATIONS = 30
-_FIRST_TRIAL_ITERATIONS = 30
-_TRIAL_ITERATIONS = 14
+_COARSE_ITERATIONS = 18
+_ITERATIONS, _FAST_ITERATIONS, _TRIAL_ITERATIONS = 16, 9, 7  # after those
+_SETTLING_ITERATIONS, _LAST_ITERATIONS = 5, 8  # at the chosen weight, and then with the withheld views too
+_FIRST_GUESS = 0.7  # of the weight for the noise
 _TRIAL_RATIO = 2.5
 _MOST_TRIALS_EACH_WAY = 5
 # Views reward detail finer than a voxel, so they favour a weaker penalty than the volume does.
@@ -39,69 +41,71 @@ class TvFit:
 
     def __init__(self, level: Level, settings: Settings) -> None:
         self.level, self._settings = level, settings
-        self.iterations = settings.iterations or _DEFAULT_ITERATIONS
         self.weight = settings.tv_weight or weight_for_noise(level.noise)
         self.cross_validated = bool(level.unit and not (settings.fast or settings.tv_weight) and level.can_withhold())
-        self._nearest_trial: Iterate | None = None
-        self._volumes: dict[tuple[float, bool], Tensor] = {}
+        self._trial: Iterate | None = None  # the latest fit without the withheld views
+        self._volumes: dict[bool, Tensor] = {}
         if self.cross_validated:
             weight, *trial = settings.keep("Choosing the TV weight", self._search)
-            self.weight, self._nearest_trial = float(weight), Iterate(*trial)
+            self.weight, self._trial = float(weight), Iterate(*trial)
+            self._volumes[False] = self._trial.volume
+        self.iterations = 0
         if level.unit:
             log.info("TV weight: %.3g of the typical attenuation, %.3g per mm.", self.weight, level.unit)
 
-    def volume(self, weight: float | None = None, all_views: bool = True) -> Tensor:
-        """At the chosen weight or another; from all of the views, or without the withheld ones. It is made once."""
-        weight, stage = weight or self.weight, "TV" if all_views else f"TV {WITHOUT_SOME_VIEWS}"
-
-        def solve() -> list[Tensor]:
-            data, count, start = self.level.data, self.iterations, self._nearest_trial
-            if not all_views:
-                data, count = data[self.level.kept], _TRIAL_ITERATIONS if start else _FIRST_TRIAL_ITERATIONS
-            elif start:
-                misfit = torch.zeros_like(data.measured)
-                misfit[self.level.kept] = start.misfit
-                start = start._replace(misfit=misfit)
-            return [descend(data, weight, self._steps(stage, count), start).volume]
-
-        if (weight, all_views) not in self._volumes:
-            self._volumes[weight, all_views] = self._settings.keep(f"{stage} at {weight!r}", solve)[0]
-            self._show(stage, self._volumes[weight, all_views])
-        return self._volumes[weight, all_views]
+    def volume(self, all_views: bool = True) -> Tensor:
+        """From all of the views, or without the withheld ones. It is made once."""
+        if all_views not in self._volumes:
+            settings, start = self._settings, self._trial
+            stage = "TV" if all_views else f"TV {WITHOUT_SOME_VIEWS}"
+            count = _FAST_ITERATIONS if settings.fast else _ITERATIONS
+            if all_views and start:
+                count = _SETTLING_ITERATIONS if settings.fast else _LAST_ITERATIONS
+                start, self._trial = start.with_all_views(self.level.data, self.level.kept), None
+            if all_views:
+                count = self.iterations = settings.iterations or count
+            found = settings.keep(stage, lambda: self._descended(all_views, self.weight, stage, count, start))
+            self._volumes[all_views], self._trial = found[0], None if all_views else Iterate(*found)
+        return self._volumes[all_views]
 
     def attenuation(self, all_views: bool = True) -> Tensor:
         """At the chosen weight, in 1/mm."""
         return self.level.unit * self.volume(all_views=all_views)
 
-    def release(self) -> None:
-        """Free the solver's state."""
-        self._nearest_trial = None
+    def _descended(self, all_views: bool, weight: float, stage: str, count: int, start: Iterate | None) -> Iterate:
+        views = slice(None) if all_views else self.level.kept
+        data, numbers = self.level.data[views], steps(self._settings.progress, stage, count)
+        start = start or Iterate.at(self._first_guess(views, weight), data)
+        found = descend(data, weight, (_COARSE_ITERATIONS + number for number in numbers), start)
+        self._settings.budget.show_volume(stage, lambda: self.level.unit * found.volume, finished=True)
+        return found
 
-    def _show(self, stage: str, volume: Tensor) -> None:
-        self._settings.budget.show_volume(stage, lambda: self.level.unit * volume, finished=True)
-
-    def _steps(self, stage: str, count: int) -> Iterator[int]:
-        return steps(self._settings.progress, stage, count)
+    def _first_guess(self, views: Views, weight: float) -> Tensor:
+        """What the views leave open takes many steps to fill, and those cost an eighth in voxels twice the size."""
+        level, given = self.level, self._settings.start
+        if given:
+            return given(level.grid) / (level.unit or 1)
+        data = level.halved.data.in_units_of((level.unit or 1) / (level.halved.unit or 1))[views]
+        coarse = descend(data, weight, range(_COARSE_ITERATIONS)).volume
+        return interpolate(coarse[None, None], level.grid.shape, mode="trilinear")[0, 0]
 
     def _search(self) -> list[Tensor]:
         """Walk downhill in the withheld views' error, and take the bottom of a parabola through the lowest three.
 
-        Returns that weight, and then the best trial.
+        Returns that weight, and then the fit at it.
         """
-        kept, withheld = self.level.data[self.level.kept], self.level.data[self.level.withheld]
-        judge, errors, best = withheld.with_full_ramp(), dict[int, float](), 0
+        judge = self.level.data[self.level.withheld].with_full_ramp()
+        errors, best, guess = dict[int, float](), 1, _FIRST_GUESS * self.weight
 
         def trial(rung: int, start: Iterate | None) -> Iterate:
-            count = _TRIAL_ITERATIONS if start else _FIRST_TRIAL_ITERATIONS
             stage = f"{WEIGHT_TRIAL} {len(errors) + 1}"
-            tried = descend(kept, self.weight * _TRIAL_RATIO**rung, self._steps(stage, count), start)
-            self._show(stage, tried.volume)
+            tried = self._descended(False, guess * _TRIAL_RATIO**rung, stage, _TRIAL_ITERATIONS, start)
             errors[rung] = judge.value(tried.volume)
             return tried
 
-        nearest = trial(0, None)
-        for direction in (1, -1):
-            while best + direction not in errors and abs(best) < _MOST_TRIALS_EACH_WAY:
+        nearest = trial(best, None)
+        for direction in (-1, 1):
+            while best + direction not in errors and abs(best + direction) <= _MOST_TRIALS_EACH_WAY:
                 tried = trial(best + direction, nearest)
                 if errors[best + direction] >= errors[best]:
                     break
@@ -109,6 +113,7 @@ class TvFit:
         below, middle, above = (errors.get(best + offset, np.nan) for offset in (-1, 0, 1))
         curvature = below - 2 * middle + above
         bottom = best + ((below - above) / (2 * curvature) if curvature > 0 else 0)
-        best_for_views = self.weight * _TRIAL_RATIO**bottom
-        weight = np.linalg.norm([_VOLUME_OVER_VIEW_OPTIMUM * best_for_views, _UNSEEN_NOISE * self.level.noise], 4)
-        return [torch.tensor(weight, dtype=torch.float64), *nearest]
+        floor = _UNSEEN_NOISE * self.level.noise
+        weight = float(np.linalg.norm([_VOLUME_OVER_VIEW_OPTIMUM * guess * _TRIAL_RATIO**bottom, floor], 4))
+        settled = self._descended(False, weight, f"TV {WITHOUT_SOME_VIEWS}", _SETTLING_ITERATIONS, nearest)
+        return [torch.tensor(weight, dtype=torch.float64), *settled]

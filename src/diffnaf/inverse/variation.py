@@ -1,10 +1,11 @@
 """The total variation of a volume, which is the summed lengths of its forward differences, and its solver."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from diffnaf.core.grid import Grid
@@ -14,6 +15,7 @@ _RELAXATION = 1.7  # any below 2 converges (Condat, 2013), and about that many t
 # Descent diverges unless this times the norm of A' P A + D' D / 12 is below 1, for the differences D. The data term's
 # norm of 1 is up to a fifth too low, and both parts are large for stripes along a diagonal: the sum reaches 1.35.
 _STEP_PRODUCT = 0.7
+_LONG_STEP, _DUAL_STEP = 5.0, 1.5 / 12  # the latter must stay below 2 / 12
 
 
 def add_differences(dual: Tensor, volume: Tensor, grid: Grid, factor: float = 1.0) -> Tensor:
@@ -23,11 +25,11 @@ def add_differences(dual: Tensor, volume: Tensor, grid: Grid, factor: float = 1.
     return dual
 
 
-def add_adjoint(volume: Tensor, dual: Tensor, grid: Grid) -> Tensor:
-    """Add the adjoint of the differences, applied to the dual variable, to a volume."""
+def add_adjoint(volume: Tensor, dual: Tensor, grid: Grid, factor: float = 1.0) -> Tensor:
+    """Add factor times the adjoint of the differences, applied to the dual variable, to a volume."""
     for part, axis, stretch in _parts(dual, grid):
-        volume.narrow(axis, 0, part.shape[axis]).sub_(part, alpha=stretch)
-        volume.narrow(axis, 1, part.shape[axis]).add_(part, alpha=stretch)
+        volume.narrow(axis, 0, part.shape[axis]).sub_(part, alpha=factor * stretch)
+        volume.narrow(axis, 1, part.shape[axis]).add_(part, alpha=factor * stretch)
     return volume
 
 
@@ -74,6 +76,17 @@ class Iterate(NamedTuple):
     misfit: Tensor
     dual: Tensor
 
+    @classmethod
+    def at(cls, volume: Tensor, data: DataTerm) -> Self:
+        """Where nothing is known of the duals."""
+        return cls(volume, torch.zeros_like(data.measured), volume.new_zeros(3, *volume.shape))
+
+    def with_all_views(self, data: DataTerm, kept: NDArray[np.intp]) -> Self:
+        """For the whole of a data term, of which it has met only the `kept` views."""
+        misfit = torch.zeros_like(data.measured)
+        misfit[kept] = self.misfit
+        return self._replace(misfit=misfit)
+
 
 class Penalty:
     """What a fit pays besides the data term: here the weight times the total variation, for volumes of 0 or more."""
@@ -99,11 +112,8 @@ def descend(
 
     `data` and `weight` are in units of the object's typical attenuation. `start` is left as it is.
     """
-    grid, zeros = data.model.grid, data.measured.new_zeros
-    if start is None:
-        volume, misfit, dual = zeros(grid.shape), zeros(data.measured.shape), zeros(3, *grid.shape)
-    else:
-        volume, misfit, dual = (part.clone() for part in start)
+    grid = data.model.grid
+    volume, misfit, dual = map(torch.clone, start) if start else Iterate.at(data.measured.new_zeros(grid.shape), data)
     result, radius = volume, (penalty := penalty or Penalty()).radius(weight)
     for number in iterations:
         # Long steps move what the views leave open, the more so under a weak penalty, and short ones settle the rest.
@@ -113,5 +123,9 @@ def descend(
         misfit.lerp_(data.weigh(data.residual(ahead)), _RELAXATION * dual_step / (1 + dual_step))
         dual.lerp_(project_onto_ball(add_differences(dual.clone(), ahead, grid, dual_step / 12), radius), _RELAXATION)
         volume.lerp_(result, _RELAXATION)
-        result = penalty.proximal(add_adjoint(data.model.adjoint(misfit), dual, grid).mul_(-step).add_(volume), step)
+        moved = data.model.adjoint(misfit).mul_(-step).add_(volume)
+        result = penalty.proximal(add_adjoint(moved.clone(), dual, grid, -step), step)
+        if step > _LONG_STEP:  # the variation's dual then lags, and another step of its own needs no projection
+            project_onto_ball(add_differences(dual, result, grid, _DUAL_STEP / step), radius)
+            result = penalty.proximal(add_adjoint(moved, dual, grid, -step), step)
     return Iterate(result, misfit, dual)

@@ -24,7 +24,18 @@ from diffnaf.projector.arithmetic import (
 )
 from diffnaf.projector.cpu_pixels import exchange_pixels
 from diffnaf.projector.faces import Plan
-from diffnaf.runtime.simd import LANES, add_scaled, inlined, kernel, load, padded, routine, store, transpose_block, zeros
+from diffnaf.runtime.simd import (
+    LANES,
+    add_scaled,
+    inlined,
+    kernel,
+    load,
+    padded,
+    routine,
+    store,
+    transpose_block,
+    zeros,
+)
 
 
 class CpuKernels:
@@ -139,7 +150,14 @@ def _add_image(
 
 @kernel
 def _exchange_slices(
-    volume: Array, shape: tuple[int, ...], counts: Array, measures: Array, cells: Array, jobs: int, side: int, back: bool
+    volume: Array,
+    shape: tuple[int, ...],
+    counts: Array,
+    measures: Array,
+    cells: Array,
+    jobs: int,
+    side: int,
+    back: bool,
 ) -> None:
     """A job is a part of a face's slices, or on the way `back`, a slice. No two add to the same place."""
     for job in numba.prange(jobs):
@@ -152,7 +170,14 @@ def _exchange_slices(
 
 @routine
 def _project_face(
-    volume: Array, shape: tuple[int, ...], job: int, counts: Array, measures: Array, cells: Array, scratch: Array, taps: Array
+    volume: Array,
+    shape: tuple[int, ...],
+    job: int,
+    counts: Array,
+    measures: Array,
+    cells: Array,
+    scratch: Array,
+    taps: Array,
 ) -> None:
     face, part = divmod(job, len(cells))
     axis, image = counts[face, at.AXIS], face_image(counts[face])
@@ -164,7 +189,14 @@ def _project_face(
 
 @routine
 def _backproject_slice(
-    cells: Array, shape: tuple[int, ...], index: int, counts: Array, measures: Array, volume: Array, scratch: Array, taps: Array
+    cells: Array,
+    shape: tuple[int, ...],
+    index: int,
+    counts: Array,
+    measures: Array,
+    volume: Array,
+    scratch: Array,
+    taps: Array,
 ) -> None:
     image = slice_image(shape, counts[0, at.AXIS], index)
     for face in range(len(counts)):

@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from diffnaf.core.errors import InputError
-from diffnaf.core.geometry import Geometry
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from diffnaf.core.geometry import Geometry
 
 # Called with the stage's name, the steps done and the steps in all.
 Progress = Callable[[str, int, int], None]

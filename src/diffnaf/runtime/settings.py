@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from diffnaf.core.errors import InputError
+from diffnaf.core.grid import Grid
 from diffnaf.runtime.progress import Budget, Progress, silent
 
 CPU = torch.device("cpu")
@@ -45,7 +46,7 @@ class Variant:
 
 @dataclass(frozen=True)
 class Settings:
-    """`None` leaves a choice to the method."""
+    """`None` leaves a choice to the method. `start` gives a first guess on any grid, in 1/mm."""
 
     device: torch.device = CPU
     iterations: int | None = None
@@ -58,12 +59,15 @@ class Settings:
     published: bool = False
     variant: Variant = field(default_factory=Variant)
     tv_weight: float | None = None
+    start: Callable[[Grid], Tensor] | None = None
     budget: Budget = field(default_factory=Budget)
 
     def __post_init__(self) -> None:
         for name, least in ("iterations", 1), ("rounds", 0), ("seed", 0):
             if (value := getattr(self, name)) is not None and not least <= value < 2**63:
                 raise InputError(f"`{name}` must be a whole number of {least} or more, not {value}.")
+        if self.tv_weight is not None and not 0 < self.tv_weight < inf:
+            raise InputError(f"`tv_weight` must be above 0, not {self.tv_weight}. It is usually 0.002 to 0.05.")
 
 
 @contextmanager

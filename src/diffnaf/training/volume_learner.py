@@ -77,7 +77,7 @@ class VolumeLearner(Learner[VolumeNetwork]):
         gains = []
         for sample in samples:
             given, truth = open_case(sample, self.settings.device)
-            refined = refine(self.network, given, replace(self.settings, progress=silent))
+            refined = refine(self.network, given, replace(self.settings, progress=silent)).volume
             gains.append(20 * float(((given.start - truth).norm() / (refined - truth).norm()).log10()))
         return gains
 

@@ -8,7 +8,6 @@ total variation, at the weight that `tv` would choose: a fit this quick has no o
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,7 +40,7 @@ class GridFit(FieldFit):
         self.steps = settings.iterations or (_PUBLISHED_STEPS if settings.published else _DEFAULT_STEPS)
 
     def begin(self, portion: float = 1.0) -> None:
-        grid = self._grid.with_shape(np.ceil(np.divide(self._grid.shape, 2)))
+        grid = self._level.halved.grid
         coarse = self._term(match_to_grid(self._level.scan, grid), grid)
         self._descend(f"{FIRST_FIT} coarsely", [(1.0, coarse)], self.steps, None)
         self.refit(FIRST_FIT, None, portion)

@@ -33,6 +33,7 @@ class Neat(Field):
         nodes = 17 if published else -(-size // self._across) + 1
         self._rates = (0.04, 5e-5) if published else (0.04, 2e-3)
         self.features = nn.Parameter(torch.empty(_FEATURES, slots, nodes, nodes, nodes).uniform_(-1, 1))
+        self._due = 0
         if not published:
             self.features.data *= 0.01  # noise that few views never average out
         self.decoder = nn.Sequential(
@@ -47,9 +48,9 @@ class Neat(Field):
 
     def forward(self, points: Tensor) -> Tensor:
         places, slots = self._locate(points)
-        active = slots >= 0
-        values = attenuation(self.decoder(self._features_at(places[active], slots[active]))[:, 0])
-        return points.new_zeros(active.shape).masked_scatter(active, values)
+        # Culled leaves are weighed by 0, since a GPU would have to be waited for to count the rest.
+        features = self._features_at(places.flatten(0, -2), slots.flatten().clamp(min=0))
+        return attenuation(self.decoder(features)).view_as(slots) * (slots >= 0)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [
@@ -61,7 +62,8 @@ class Neat(Field):
         depths = rays.stratified(self.samples, random)
         residual = render(self, rays, depths)[0] - measured
         slots = self._locate(rays.at(depths))[1]
-        self.blame.index_add_(0, slots[slots >= 0], residual.detach().abs()[:, None].expand_as(slots)[slots >= 0])
+        blame = residual.detach().abs()[:, None] * (slots >= 0)
+        self.blame.index_add_(0, slots.flatten().clamp(min=0), blame.flatten())
         return residual.square()
 
     def penalty(self, random: np.random.Generator) -> Tensor:
@@ -73,18 +75,19 @@ class Neat(Field):
         (places, one), (_, other) = (
             self._locate(self.blame.new_tensor(points + side * normals)) for side in (-1e-4, 1e-4)
         )
-        both = (one >= 0) & (other >= 0)
-        jumps = (
-            self._features_at(places[both].repeat(2, 1), torch.cat([one[both], other[both]])).reshape(2, -1).diff(dim=0)
-        )
+        sides = self._features_at(places.repeat(2, 1), torch.cat([one, other]).clamp(min=0)).unflatten(0, (2, -1))
+        jumps = sides.diff(dim=0) * ((one >= 0) & (other >= 0))[:, None]
         return _SMOOTHNESS * variation + _CONTINUITY * jumps.abs().sum() / (_FACE_POINTS * _FEATURES)
 
     @torch.no_grad()
     def adapt(self, share: float) -> bool:
         """Cull the empty leaves, and split those with the most error times density, while slots last."""
-        if int(self.restructured) >= np.searchsorted(_RESTRUCTURINGS, share):
+        due, before = int(np.searchsorted(_RESTRUCTURINGS, share)), self._due
+        self._due = due
+        if due == before or int(self.restructured) >= due:  # the buffer is read seldom, since that waits for a GPU
             return False
         self.restructured += 1
+        self._due = 0  # a short fit may owe another
         peaks = torch.stack([attenuation(self.decoder(leaf.flatten(1).T)).max() for leaf in self.features.unbind(1)])
         for slot in ((self.sides > 0) & (peaks < _EMPTY * min(float(peaks[self.sides > 0].max()), 1))).nonzero()[:, 0]:
             self.slot_at[self.slot_at == slot], self.sides[slot] = -1, 0
@@ -117,7 +120,7 @@ class Neat(Field):
     def _features_at(self, places: Tensor, slots: Tensor) -> Tensor:
         """[point, feature]. The leaves are stacked along x, so that one interpolation serves them all."""
         count, nodes = self.features.shape[1:3]
-        x, y, z = ((places - self.corners[slots]) / self.sides[slots, None]).clamp(0, 1).unbind(1)
+        x, y, z = ((places - self.corners[slots]) / self.sides[slots, None].clamp(min=1)).clamp(0, 1).unbind(1)
         stacked = torch.stack([z, y, (slots * nodes + x * (nodes - 1)) / (count * nodes - 1)], 1) * 2 - 1
         return grid_sample(self.features.flatten(1, 2)[None], stacked[None, None, None], align_corners=True)[
             0, :, 0, 0

@@ -72,10 +72,10 @@ class RayFit(FieldFit):
             pixels = self._field.choose_pixels(views.usable[view], random)
             rays = rays_through(views.scan.geometry[[view]], pixels, self._grid)
             measured, trust = (
-                torch.from_numpy(images[view].ravel()[pixels]).to(device)
+                torch.from_numpy(images[view].ravel()[pixels]).to(device, non_blocking=True)
                 for images in (views.scan.line_integrals, views.scan.weights)
             )
-            rays = Rays(*(part.to(device) for part in vars(rays).values()))
+            rays = Rays(*(part.to(device, non_blocking=True) for part in vars(rays).values()))
             errors = self._field.errors(rays, measured / (self._unit * self._grid.extent.max()), random)
             loss = loss + weight * (trust * errors).mean()
         loss.backward()

@@ -25,7 +25,8 @@ class Rays:
 
     def stratified(self, samples: int, random: np.random.Generator) -> Tensor:
         """One random depth in each of so many equal parts."""
-        return self.length.new_tensor((np.arange(samples) + random.random((len(self.length), samples))) / samples)
+        depths = (np.arange(samples) + random.random((len(self.length), samples))) / samples
+        return torch.from_numpy(depths).float().to(self.length.device, non_blocking=True)
 
 
 def rays_through(view: Geometry, pixels: np.ndarray, grid: Grid) -> Rays:

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import replace
-from functools import partial
 
 from diffnaf.inverse.problem import Problem
 from diffnaf.inverse.tv_fit import WITHOUT_SOME_VIEWS, TvFit
@@ -18,27 +17,28 @@ _FAST_STEPS = 3
 
 
 def diff_naf_plus(problem: Problem, settings: Settings) -> Result:
-    """Refine without some of the views, see how much of that change they confirm, and do the same with them all."""
+    """Begin without some of the views, see how much of that change they confirm, and go on with them all."""
     network, level = load_refiner(settings.weights, settings.device), problem.fine
-    # Even in a hurry the weight is searched for, since what the check does not keep is left to TV.
-    fit = TvFit(level, replace(settings, fast=False))
-    if settings.rounds == 0 or not fit.cross_validated:
+    fit = TvFit(level, settings)
+    if settings.rounds == 0 or not (level.unit and level.can_withhold()):
         log.info("Nothing is refined: this is the TV result.")
         return _unrefined(fit)
     steps = settings.rounds or (_FAST_STEPS if settings.fast else STEPS)
     plain_trial, plain = fit.volume(all_views=False), fit.volume()
-    fit.release()  # the network needs the memory
 
     data = softened(level)
     given = RefinerInput(data[level.kept], plain_trial, level.noise, fit.weight, level.unit)
-    trial = refine(network, given, settings, steps, f"Refining {WITHOUT_SOME_VIEWS}")
-    share = confirmed_share(level.data[level.withheld], plain_trial, trial - plain_trial, level.scan.geometry)
+    trial = refine(network, given, settings, max(steps // 3, 1), f"Refining {WITHOUT_SOME_VIEWS}")
+    change = trial.estimate - plain_trial
+    share = confirmed_share(level.data[level.withheld], plain_trial, change, level.scan.geometry)
     log.info("Withheld views confirm %.0f %% of the refiner's change to the TV result, and that is kept.", 100 * share)
     if not share:
         return _unrefined(fit)
-    trial = plain_trial.lerp(trial, share)
-    values = plain.lerp(refine(network, replace(given, data=data, start=plain), settings, steps), share)
-    return Result(level.unit * values, fit.iterations, steps, fit, share, partial(trial.mul, level.unit))
+    checked = change.mul_(share).add_(plain_trial).mul_(level.unit)
+    refined = refine(
+        network, replace(given, data=data, start=plain), settings, max(steps - trial.steps, 1), after=trial
+    )
+    return Result(level.unit * plain.lerp(refined.volume, share), fit.iterations, steps, fit, share, lambda: checked)
 
 
 def _unrefined(fit: TvFit) -> Result:

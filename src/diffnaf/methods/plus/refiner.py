@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -50,6 +51,18 @@ class RefinerInput:
     consistency_iterations: int = 3
 
 
+class Refined(NamedTuple):
+    """`volume` is the mean of the sampler's later estimates, which scatter about a better one than any of them.
+
+    The rest is where the sampler stands after so many `steps`.
+    """
+
+    volume: Tensor
+    estimate: Tensor
+    std: Tensor
+    steps: int
+
+
 def softened(level: Level) -> DataTerm:
     """The level's data term, with views as soft as those that the refiner learned from."""
     return level.data.measuring(match_to_grid(level.scan, level.grid, _SIMULATORS_BLUR).line_integrals / level.unit)
@@ -69,10 +82,11 @@ def refine(
     steps: int = STEPS,
     stage: str = "Refining",
     *,
+    after: Refined | None = None,
     noise_scale: float = 0.0,
     observe: Callable[[InputChannels, Tensor], None] | None = None,
-) -> Tensor:
-    """The mean of the sampler's later estimates, which scatter about a better one than any of them.
+) -> Refined:
+    """So many steps of the sampler, from the start or on from where it stood `after` others.
 
     Its noise, at first `noise_scale` times each voxel's expected error, falls by RDDM's schedule. `observe` is given
     what the network is shown at each step.
@@ -86,21 +100,21 @@ def refine(
         gradient = data.gradient(state)
         # Not its square: a few unsure voxels would then take up all of the noise.
         change = correction(data, gradient, _USUAL_STD * std, damping, given.consistency_iterations)
-        inputs = InputChannels(state.add_(change), change, gradient, given.start, std, unseen, scale)
+        inputs = InputChannels(state + change, change, gradient, given.start, std, unseen, scale)
         conditions = _conditions(given, step)
         if observe:
             observe(inputs, conditions)
         residual, log_std = predict(network, inputs, conditions, axis, step)
         return (inputs.consistent - residual).clamp_(min=0), log_std.exp().clamp_(*_STD_RANGE)
 
-    mean, estimate, std = given.start, given.start.clone(), torch.full_like(given.start, _USUAL_STD)
+    mean, estimate, std, done = after or (given.start, given.start, torch.full_like(given.start, _USUAL_STD), 0)
     noises = Process(noise_scale**2).disturbances(given.start, steps, torch.Generator().manual_seed(settings.seed))
-    for step, noise in zip(counted(settings.progress, stage, steps), noises, strict=True):
-        state = estimate.addcmul_(std, noise)
-        estimate, std = settings.keep(f"{stage}, step {step + 1}", partial(advance, step, state, std))
+    for step in counted(settings.progress, stage, steps):
+        estimate = estimate.addcmul(std, next(noises)) if noise_scale else estimate
+        estimate, std = settings.keep(f"{stage}, step {step + 1}", partial(advance, done + step, estimate, std))
         mean = mean.lerp(estimate, 1 / max(step - steps // 3 + 1, 1))
         settings.budget.show_volume(f"{stage}, step {step + 1}", partial(mean.mul, given.unit), finished=True)
-    return mean
+    return Refined(mean, estimate, std, done + steps)
 
 
 def _conditions(given: RefinerInput, step: int) -> Tensor:
@@ -118,17 +132,15 @@ def correction(data: DataTerm, gradient: Tensor, variance: Tensor, damping: floa
     root = variance.sqrt()
     solution, residual = torch.zeros_like(gradient), -root * gradient
     direction, energy = residual.clone(), _dot(residual, residual)
-    for _ in range(iterations):
-        if not energy > 0:
-            break
+    for _ in range(iterations):  # its numbers stay tensors, so that a GPU is never waited for
         image = data.model.adjoint(data.weigh(data.model(root * direction))).mul_(root)
-        step = energy / _dot(direction, image.add_(direction, alpha=damping))
-        solution.add_(direction, alpha=step)
-        residual.sub_(image, alpha=step)
+        step = (energy / _dot(direction, image.add_(direction, alpha=damping))).nan_to_num(0, 0)
+        solution.addcmul_(direction, step)
+        residual.addcmul_(image, -step)
         energy, before = _dot(residual, residual), energy
-        direction.mul_(energy / before).add_(residual)
+        direction.mul_((energy / before).nan_to_num(0, 0)).add_(residual)
     return solution.mul_(root)
 
 
-def _dot(one: Tensor, other: Tensor) -> float:
-    return float((one * other).sum())
+def _dot(one: Tensor, other: Tensor) -> Tensor:
+    return (one * other).sum()

@@ -3,7 +3,6 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter, map_coordinates
 from scipy.spatial.transform import RigidTransform, Rotation
-from scipy.stats import qmc
 
 from diffnaf.core.geometry import Floats
 from diffnaf.core.grid import Grid
@@ -38,6 +37,8 @@ def best_registration(prior: Prior, level: Level, progress: Progress) -> Registr
 
 def _guesses(prior: Prior, level: Level, count: int) -> list[RigidTransform]:
     """Its own pose, and the turns about its centre of mass with which it looks most like a rough volume."""
+    from scipy.stats import qmc  # slow to import
+
     rough = descend(level.data, weight_for_noise(level.noise), range(_ITERATIONS)).volume.cpu().numpy()
     own = prior.box.with_size(max(rough.shape)).padded(2)
     values = prior.placed(RigidTransform.identity(), own)

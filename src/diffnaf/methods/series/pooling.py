@@ -123,9 +123,8 @@ class Pool:
         self._follow(
             [other.motion + _STRETCH * closer.step(other.data, other.motion) for other in self.others.values()]
         )
-        misfit, end = torch.zeros_like(self._data.measured), self._iterations + _LAST_ITERATIONS
-        misfit[np.flatnonzero(self._is_kept)] = self._trial.misfit
-        start = self._trial._replace(misfit=misfit)
+        start = self._trial.with_all_views(self._data, np.flatnonzero(self._is_kept))
+        end = self._iterations + _LAST_ITERATIONS
         plain = descend(self._data, self._weight(self._noise), range(self._iterations, end), start).volume
         values = plain.lerp(self._finished(self._data, plain), share) if share else plain
         # What came or went, but was too small to be distrusted, has been averaged with the other frames.
@@ -150,7 +149,7 @@ class Pool:
         return self._refined(given, self._steps())
 
     def _refined(self, given: RefinerInput, steps: int) -> Tensor:
-        return refine(self._network, given, self._settings, steps) if self._network else given.start
+        return refine(self._network, given, self._settings, steps).volume if self._network else given.start
 
 
 def _within(views: Tensor, shape: torch.Size) -> Tensor:
