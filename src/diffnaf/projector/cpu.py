@@ -133,7 +133,7 @@ def _add_image(
     if not column_count:
         return
 
-    # The scratch holds a band of averaged rows, then each such band transposed. An odd length spreads them in the cache.
+    # The scratch holds a band of averaged rows, then each such band transposed. Gaps spread them over the cache.
     band_size, inputs = LANES * (column_count + 2), (offset + first_column, stride, rows, LANES)
     _tabulate_taps(top, width, first_m, m_count, rows, gain, taps)
     for band in range(m_count // LANES):
