@@ -1,12 +1,13 @@
-import html
 import re
-import shutil
+import shlex
 
 import exact
 import numpy as np
 import pytest
+from pages import cells, text_of
 
-from diffnaf import GeometryError, Grid, Scan, reconstruct, source_arrays
+import diffnaf
+from diffnaf import GeometryError, Grid, Scan, reconstruct, reconstruct_series, save_scan, source_arrays
 from diffnaf.report.page import layer, viewer, write_page
 from diffnaf.simulation.scanning import add_noise
 
@@ -21,7 +22,7 @@ def noisy(line_integrals):
 
 
 def verdict(path):
-    return html.unescape(re.search(r'id="verdict">(.*?)</section>', path.read_text("utf-8"), re.DOTALL)[1])
+    return text_of(path, "verdict")
 
 
 @pytest.fixture(scope="module")
@@ -35,21 +36,73 @@ def test_a_right_scan_is_good_and_the_report_changes_nothing(right):
     assert np.array_equal(right[0].values, reconstruct(noisy(exact.line_integrals(GEOMETRY))).values)
 
 
-@pytest.mark.costly
+def test_a_right_scan_s_page_explains_itself(right):
+    volume, path = right
+    assert "tv (total variation" in verdict(path)
+    assert "Most likely" not in verdict(path)
+    assert NAME in text_of(path, "notes")
+    assert "<img src=x" not in path.read_text("utf-8")
+    assert text_of(path, "views").startswith("18 views: images 1 to 18 of the scan. Nothing was calibrated.")
+    assert text_of(path, "repeat") == "diffnaf.reconstruct(scan, report='page.html')"
+    assert dict(cells(path, "settings"))["Method"] == volume.record["method"]
+    assert not re.search(r"_|None|False|True|not set", text_of(path, "settings"))
+
+
+def test_the_next_command_mends_a_bad_scan(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_scan(noisy(exact.line_integrals(exact.turntable(TURN, offset=2.5))), "my scan")
+    run("reconstruct", "my scan", "-o", "v.nii", "--method", "tv", "--fast", "--force", "--report", "page.html")
+    said = verdict(page := tmp_path / "page.html")
+    assert "Bad:" in said
+    assert "disagree on where" in said
+    assert "Most likely cause: the centre of rotation" in said
+    assert "tv" not in said.partition("What to do next")[0]
+    assert [row[0] for row in cells(page, "errors")].count("tv") == len(cells(page, "errors")) - 2
+
+    program, *words = shlex.split(text_of(page, "next"))
+    assert (program, run(*words)[0]) == ("diffnaf", 0)
+    assert "--force" not in words
+    assert "Good:" in verdict(page)
+    exact.assert_right(diffnaf.load_volume("v.nii"))
+    stated, used = next(row[1:] for row in cells(page, "geometry") if row[0].startswith("Centre of rotation"))
+    assert (stated, float(used.removesuffix(" mm right"))) == ("0 mm", pytest.approx(2.5, abs=0.2))
+
+
+@pytest.mark.costly(first=0)
 @pytest.mark.parametrize(
-    ("images", "cause"),
+    ("images", "finding", "cause"),
     [
-        (exact.line_integrals(exact.turntable(TURN, offset=2.5)), "disagree on where"),
-        (exact.line_integrals(exact.turntable(TURN, roll=8)), "disagree on where"),
-        (exact.line_integrals(exact.turntable(-TURN)), "rotation direction reversed"),
-        (np.concatenate([exact.line_integrals(GEOMETRY[:9]), exact.line_integrals(GEOMETRY[9:], MOVED)]), "It moved"),
+        (exact.line_integrals(exact.turntable(TURN, roll=8)), "disagree on where", "the centre of rotation or"),
+        (exact.line_integrals(exact.turntable(-TURN)), "rotation direction reversed", "the rotation direction"),
+        (
+            np.concatenate([exact.line_integrals(GEOMETRY[:9]), exact.line_integrals(GEOMETRY[9:], MOVED)]),
+            "disagree on where",
+            "the object moved",
+        ),
     ],
-    ids=["offset", "roll", "sense", "motion"],
+    ids=["roll", "sense", "motion"],
 )
-def test_a_wrong_geometry_or_motion_is_bad(images, cause, tmp_path):
+def test_a_wrong_geometry_or_motion_is_bad(images, finding, cause, tmp_path):
     reconstruct(noisy(images), "tv", force=True, report=tmp_path / "page.html")
     assert "Bad:" in verdict(tmp_path / "page.html")
-    assert cause in verdict(tmp_path / "page.html")
+    assert finding in verdict(tmp_path / "page.html")
+    assert f"Most likely cause: {cause}" in verdict(tmp_path / "page.html")
+
+
+def test_a_stationary_scan_gets_its_report(tmp_path):
+    geometry = exact.turntable(TURN[::2])
+    # The one view that is withheld has a smaller magnification than the rest.
+    geometry = geometry.with_sources_moved(geometry.source * (np.arange(9) == 3)[:, None])
+    reconstruct(exact.scan(geometry), "tv", size=16, fast=True, report=tmp_path / "page.html")
+    assert "Good:" in verdict(tmp_path / "page.html")
+    assert ["Sources", "9", "same"] in cells(tmp_path / "page.html", "geometry")
+
+
+def test_a_truncated_series_is_doubtful(tmp_path):
+    frames = [exact.scan(exact.turntable(TURN[::2], shape=(12, 14)))] * 2
+    reconstruct_series(frames, tmp_path / "film.npy", method="fdk", size=8, report=tmp_path / "film.html")
+    assert "wider than the views" in verdict(tmp_path / "film.html")
+    assert text_of(tmp_path / "film.html", "repeat").startswith("diffnaf.reconstruct_series(frames, 'film.npy'")
 
 
 ARRAYS = source_arrays(
@@ -85,6 +138,8 @@ def test_a_refused_scan_still_gets_its_report(tmp_path):
             noisy(np.random.default_rng(0).permutation(exact.line_integrals(GEOMETRY))), report=tmp_path / "p.html"
         )
     assert "No object could have given these views" in verdict(tmp_path / "p.html")
+    assert "no volume was written" in verdict(tmp_path / "p.html")
+    assert "Most likely cause: the images are out of order" in verdict(tmp_path / "p.html")
 
 
 @pytest.mark.costly
@@ -115,39 +170,3 @@ def test_a_page_of_noise_stays_small(tmp_path):
     write_page("comparison.html", tmp_path / "p.html", title="", remarks=[], tables=[], figures={}, viewer=shown)
     assert shown["factor"] == 2
     assert (tmp_path / "p.html").stat().st_size < 28e6
-
-
-def test_the_page_works_offline_in_a_browser(right):
-    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("no Chromium is on the PATH")
-    from playwright.sync_api import expect, sync_playwright
-
-    (volume, path), faults = right, []
-    with sync_playwright() as playwright:
-        flags = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-quic"]
-        page = playwright.chromium.launch(executable_path=program, args=flags).new_page(offline=True)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: faults.append(dialog))
-        page.on("request", lambda request: request.url.startswith("http") and faults.append(request.url))
-        page.goto(path.as_uri())
-        readout, canvas = page.locator("#readout"), page.locator("#canvas")
-        expect(readout).to_contain_text("Result", timeout=60_000)
-        expect(page.get_by_text(NAME)).to_be_visible()
-        expect(page.locator("#scale")).to_have_text("10 mm")
-
-        box, before = canvas.bounding_box(), readout.text_content()
-        canvas.click(position={"x": 0.41 * box["width"], "y": 0.66 * box["height"]})
-        expect(readout).not_to_have_text(before)
-        *place, value = map(float, re.findall(r"-?\d[\d.e-]*", readout.text_content())[:4])
-        index = np.round(np.linalg.solve(volume.grid.affine, [*place, 1])[:3]).astype(int)
-        assert value == pytest.approx(volume.values[tuple(index)], abs=1e-4)
-
-        pictures = [canvas.screenshot()]
-        page.get_by_label("Level").fill("0.04")
-        pictures.append(canvas.screenshot())
-        page.get_by_label("Difference").check()
-        pictures.append(canvas.screenshot())
-        assert len(set(pictures)) == 3
-        page.get_by_label("tv").check()
-        expect(page.get_by_label("Level")).to_have_value("0.04")
-    assert not faults

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import nibabel
 import numpy as np
 from PIL import Image
 
@@ -17,7 +16,8 @@ from diffnaf.core.arrays import volume_means
 from diffnaf.core.grid import Grid
 from diffnaf.io.files import replacing
 
-# At six bytes for each, and with the viewer, a page stays under 30 MB even if nothing compresses.
+DIVERGING = "RdBu_r"  # white at 0, and safe for colour-blind readers
+# With six layers, and with the viewer, a page stays under 30 MB even if nothing compresses.
 _MOST_VOXELS = 2_600_000
 _ASSETS = files("diffnaf.report") / "assets"
 
@@ -33,25 +33,25 @@ def write_page(template: str, path: Path, **content: Any) -> None:
 def picture(image: Image.Image) -> str:
     """As a URL that holds it."""
     image.save(buffer := io.BytesIO(), "PNG")
-    return _url("image/png", buffer.getvalue())
+    return f"data:image/png;base64,{_text(buffer.getvalue())}"
 
 
-def layer(values: np.ndarray, window: tuple[float, float], colours: str = "gray", about: str = "") -> dict[str, Any]:
-    """A volume for `viewer`. Grey ones keep 12 bits; others keep 8, within twice their window."""
-    return {"values": values, "window": [float(end) for end in window], "colours": colours, "about": about}
+def layer(
+    values: np.ndarray, window: tuple[float, float], colours: str = "gray", about: str = "", unit: str = "/mm"
+) -> dict[str, Any]:
+    """A volume for `viewer`, perhaps with frames along a fourth axis. `colours` names a map of matplotlib's."""
+    ends = [float(end) for end in window]
+    return {"values": values, "window": ends, "colours": colours, "about": about, "unit": unit}
 
 
 def viewer(layers: Mapping[str, dict[str, Any]], grid: Grid) -> dict[str, Any]:
     """What the viewer's template needs. Large volumes are shown in coarser voxels."""
     sides, coarse = coarser(grid)
-    shown = [
-        {**each, "name": name, "values": _nifti(_shrunk(each["values"], sides), coarse, each)}
-        for name, each in layers.items()
-    ]
     return {
-        "layers": shown,
+        "layers": [_packed(name, sides, **each) for name, each in layers.items()],
+        "grid": {"shape": coarse.shape, "voxel": coarse.voxel, "corner": coarse.corner.tolist()},
         "factor": int(sides.max()),
-        "library": _url("text/javascript", gzip.decompress((_ASSETS / "niivue.umd.js.gz").read_bytes())),
+        "library": _text((_ASSETS / "niivue.umd.js.gz").read_bytes()),
     }
 
 
@@ -62,24 +62,30 @@ def coarser(grid: Grid, frames: float = 1) -> tuple[np.ndarray, Grid]:
     return sides, Grid(shape, sides * grid.voxel, grid.corner + shape * sides * grid.voxel / 2)
 
 
-def _shrunk(values: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    return volume_means(values, sides) if sides.max() > 1 else values
-
-
 def _shape(grid: Grid, factor: int) -> np.ndarray:
     return np.maximum(np.floor_divide(grid.shape, factor), 1)
 
 
-def _nifti(values: np.ndarray, grid: Grid, shown: dict[str, Any]) -> str:
-    fine = shown["colours"] == "gray"
-    values = values if fine else values.clip(*np.multiply(shown["window"], 2))
-    step = float(np.abs(values).max()) / (4095 if fine else 127) or 1.0
-    stored = np.round(values / step)
-    image = nibabel.Nifti1Image(stored.astype(np.int16) if fine else (stored + 127).astype(np.uint8), grid.affine)
-    image.header.set_slope_inter(step, 0 if fine else -127 * step)
-    image.header.set_xyzt_units("mm")
-    return base64.b64encode(gzip.compress(image.to_bytes(), 3)).decode()
+def _packed(name: str, sides: np.ndarray, values: np.ndarray, colours: str, **rest: Any) -> dict[str, Any]:
+    """Grey layers keep 12 bits of their whole range, and others 10. A value is (`first` + its code) `step`."""
+    from matplotlib import colormaps
+
+    values = volume_means(values, sides) if sides.max() > 1 else values
+    step = float(np.ptp(values)) / (4094 if colours == "gray" else 1022) or float(np.abs(values).max()) or 1.0
+    levels = np.round(values / step).astype(np.int64).ravel("F")
+    # All the low bytes and then all the high ones, which compress better apart.
+    planes = (levels - levels.min()).astype("<u2").view(np.uint8).reshape(-1, 2).T
+    return rest | {
+        "name": name,
+        "codes": _text(gzip.compress(planes.tobytes(), 3)),
+        "first": int(levels.min()),
+        "step": step,
+        "range": [float(levels.min() * step), float(levels.max() * step)],
+        "grey": colours == "gray",
+        "diverges": colours == DIVERGING,
+        "palette": colormaps[colours](np.arange(256), bytes=True).ravel().tolist(),
+    }
 
 
-def _url(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+def _text(content: bytes) -> str:
+    return base64.b64encode(content).decode()

@@ -1,6 +1,5 @@
 """The report on a series, which plays it."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -8,53 +7,68 @@ from typing import Any
 
 import numpy as np
 
-from diffnaf.calibration.mismatch import CAUSES, SUSPECT
+from diffnaf.calibration.mismatch import SUSPECT
 from diffnaf.core.arrays import every_nth, volume_means
 from diffnaf.core.geometry import Geometry
+from diffnaf.core.scan import Scan
 from diffnaf.pipeline.series import Series
-from diffnaf.report.page import coarser, layer, picture, viewer, write_page
-from diffnaf.report.pictures import layout_picture
-from diffnaf.report.verdict import HEADLINES, Finding, Grade, on_blind_spots
+from diffnaf.report.causes import Diagnosis, diagnose
+from diffnaf.report.command import Asked
+from diffnaf.report.page import coarser, layer, viewer
+from diffnaf.report.verdict import Finding, Grade, on_coverage
+from diffnaf.report.verdict_page import write_verdict_page
 from diffnaf.report.volume_page import white_of
-
-log = logging.getLogger(__name__)
+from diffnaf.runtime.progress import quiet
 
 _MOST_FRAMES_SHOWN = 48
 _FRAMES_PER_SET = 3  # a frame takes two bytes for each voxel, and the layers of one volume six
 
 
-def write_series_report(series: Series, path: Path) -> None:
+def write_series_report(series: Series, path: Path, asked: Asked) -> None:
     step = every_nth(len(series), _MOST_FRAMES_SHOWN).step
     shown = range(0, len(series), step)
     sides, coarse = coarser(series.grid, max(len(shown) / _FRAMES_PER_SET, 1))
     film = np.stack([volume_means(volume.values, sides) for volume in islice(series, 0, None, step)], -1)
     records = [volume.record for volume in series]
-    middle = records[len(records) // 2]
-    geometry = Geometry(middle["geometry"]["vectors"], middle["geometry"]["detector_shape"])
-    findings = sorted([*_findings(records), *on_blind_spots(geometry, series.grid)], key=lambda each: -each.grade)
-    player = viewer({"Result": layer(film, (0, white_of(film)), about="Attenuation in 1/mm.")}, coarse)
-    write_page(
+    middle, worst = len(records) // 2, int(np.argmax([record["unexplained"] for record in records]))
+    with quiet():
+        given = series.given(middle).scan
+        geometry = _geometry(records[middle], given)
+        findings = [*_findings(records), *on_coverage(given.placed(geometry), series.grid)]
+        diagnosis = _diagnosis(series, worst, records[worst]) if any(each.has_cause for each in findings) else None
+    player = viewer({"Result": layer(film, (0, white_of(film)), about="Attenuation.")}, coarse)
+    write_verdict_page(
         "series.html",
         path,
-        title=path.stem,
-        grade=findings[0].grade.name.lower(),
-        headline=HEADLINES[findings[0].grade],
-        findings=findings,
+        findings,
+        diagnosis,
+        {**asked, "series": True},
+        given,
+        geometry,
+        series.grid,
+        records[middle],
         viewer=player | {"factor": int(sides.max()), "frames": [number + 1 for number in shown]},
         frames=[["Frame", "Time, s", "Views", "Also from frames", "Error over that alone"], *_rows(records)],
-        layout=picture(layout_picture(geometry, series.grid)),
-        notes=middle["notes"],
-        facts={"Method": middle["method"], "Grid": series.grid, "diffnaf": middle["diffnaf"]},
+        middle=middle + 1,
+        times=[],
     )
-    log.info("%s Wrote %s", HEADLINES[findings[0].grade], path)
+
+
+def _geometry(record: dict[str, Any], given: Scan) -> Geometry:
+    return type(given.geometry)(record["geometry"]["vectors"], record["geometry"]["detector_shape"])
+
+
+def _diagnosis(series: Series, number: int, record: dict[str, Any]) -> Diagnosis:
+    problem = series.given(number)
+    return diagnose(problem.with_scan(problem.scan.placed(_geometry(record, problem.scan))), problem.scan)
 
 
 def _findings(records: Sequence[dict[str, Any]]) -> Iterator[Finding]:
     for doubt in dict.fromkeys(doubt for record in records for doubt in record["doubts"]):
         yield Finding(Grade.DOUBTFUL, doubt)
     if bad := [str(number) for number, record in enumerate(records, 1) if record["unexplained"] > SUSPECT]:
-        text = f"No object could have given the views of frames {', '.join(bad)}. Likely causes: {CAUSES}."
-        yield Finding(Grade.BAD, text)
+        text = f"No object could have given the views of frames {', '.join(bad)}."
+        yield Finding(Grade.BAD, text, has_cause=True)
     else:
         yield Finding(Grade.GOOD, "In each frame, one object can explain the views.")
     if helped := sum(bool(record["pooled_frames"]) for record in records):

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
-from diffnaf.calibration.mismatch import CAUSES, SUSPECT
-from diffnaf.core.geometry import Geometry
+import numpy as np
+
+from diffnaf.calibration.mismatch import SUSPECT
 from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import upright
 from diffnaf.core.scan import Scan
-from diffnaf.core.volume import Volume
 from diffnaf.inverse.truncation import is_truncated
 from diffnaf.methods.plus.visibility import worst_tilt
 from diffnaf.methods.result import PlacedPrior
@@ -21,6 +21,7 @@ _NOTABLE_SHIFT, _HARMFUL_SHIFT = 0.15, 0.3  # in voxels
 _WORSE_THAN_TV = 1.1
 _BLIND_DEGREES = 20
 _DEEP_SHADOW = 0.5
+_TV = "tv (total variation, a plain fit with nothing learned)"
 
 
 class Grade(IntEnum):
@@ -38,55 +39,68 @@ HEADLINES = {
 
 @dataclass(frozen=True)
 class Finding:
+    """It says only what was tested. With `has_cause`, the views disagree, and it is worth testing why."""
+
     grade: Grade
     text: str
+    has_cause: bool = False
 
 
-def judge(evidence: Evidence, done: Reconstruction) -> list[Finding]:
-    """Worst first. The verdict is the first one's grade. Each finding says only what was tested."""
+def judge(evidence: Evidence, done: Reconstruction, is_refused: bool) -> list[Finding]:
+    refusal = "The scan was refused, so no volume was written. The one below is a quick fit, to help find the fault."
     findings = [
+        *[Finding(Grade.BAD, refusal, has_cause=True)] * is_refused,
         *(Finding(Grade.DOUBTFUL, doubt) for doubt in done.calibration.doubts),
         *_on_the_geometry(evidence, min(done.volume.grid.voxel), done.calibration.moved_views),
-        *_on_the_fit(evidence, done.volume.record["method"]),
-        *_on_the_prior(done.result.prior),
-        *_on_coverage(upright(done.problem.scan), done.volume),
     ]
-    return sorted(findings, key=lambda finding: -finding.grade)
+    # To match tv is no merit in tv itself, nor where both share a wrong geometry.
+    may_praise = not (is_plain_tv(evidence, done) or any(finding.has_cause for finding in findings))
+    return [
+        *findings,
+        *_on_the_fit(evidence, may_praise),
+        *_on_the_prior(done.result.prior),
+        *on_coverage(done.problem.scan, done.volume.grid),
+    ]
+
+
+def is_plain_tv(evidence: Evidence, done: Reconstruction) -> bool:
+    """So is the default's volume, where none of the network's change was kept."""
+    return np.allclose(done.volume.values, evidence.plain, rtol=0, atol=1e-5 * np.abs(evidence.plain).max())
 
 
 def _on_the_geometry(evidence: Evidence, voxel: float, moved_views: bool) -> Iterator[Finding]:
     share = f"{100 * evidence.unexplained:.0f} % of their coarse features"
     if evidence.unexplained > SUSPECT:
-        text = f"No object could have given these views: {share} are left unexplained. Likely causes: {CAUSES}."
-        yield Finding(Grade.BAD, text)
+        text = f"No object could have given these views: {share} are left unexplained."
+        yield Finding(Grade.BAD, text, has_cause=True)
     else:
         yield Finding(Grade.GOOD, f"One object can explain the views: only {share} are left, beyond their noise.")
     if (agreement := evidence.agreement) is None:
         return
     if (agreement.reversed_cost or 1) < _CLEARLY_BETTER:
-        yield Finding(Grade.BAD, "The views fit clearly better with the rotation direction reversed.")
+        yield Finding(Grade.BAD, "The views fit clearly better with the rotation direction reversed.", has_cause=True)
     shift = agreement.shift / voxel
     if agreement.moved_cost < _SOMEWHAT_BETTER and shift > _NOTABLE_SHIFT:
         yield Finding(
             Grade.BAD if agreement.moved_cost < _CLEARLY_BETTER and shift > _HARMFUL_SHIFT else Grade.DOUBTFUL,
-            f"The views disagree on where the object is, by {agreement.shift:.2g} mm or {shift:.1f} voxels. It moved, "
-            "or the geometry is wrong, which calibration may mend.",
+            f"The views disagree on where the object is, by {agreement.shift:.2g} mm or {shift:.1f} voxels.",
+            has_cause=True,
         )
     else:
         limit = " Calibration had moved each view, which also takes up motion." if moved_views else ""
         yield Finding(Grade.GOOD, f"Shifting or rolling single views does not make them fit clearly better.{limit}")
 
 
-def _on_the_fit(evidence: Evidence, method: str) -> Iterator[Finding]:
+def _on_the_fit(evidence: Evidence, may_praise: bool) -> Iterator[Finding]:
     if (withheld := evidence.withheld) is None:
         yield Finding(Grade.DOUBTFUL, "There are too few views to withhold any, so nothing checks the result.")
     elif not withheld.measured.any():
         yield Finding(Grade.DOUBTFUL, "The views show no object.")
     elif withheld.error > _WORSE_THAN_TV * withheld.tv_error:
         excess = 100 * (withheld.error / withheld.tv_error - 1)
-        yield Finding(Grade.DOUBTFUL, f"It predicts withheld views {excess:.0f} % worse than tv does. Prefer tv.")
-    elif method != "tv":
-        yield Finding(Grade.GOOD, "It predicts withheld views about as well as tv does, or better.")
+        yield Finding(Grade.DOUBTFUL, f"It predicts withheld views {excess:.0f} % worse than {_TV}. Prefer tv.")
+    elif may_praise:
+        yield Finding(Grade.GOOD, f"It predicts views that were withheld from it about as well as {_TV}, or better.")
 
 
 def _on_the_prior(prior: PlacedPrior | None) -> Iterator[Finding]:
@@ -97,13 +111,9 @@ def _on_the_prior(prior: PlacedPrior | None) -> Iterator[Finding]:
         yield Finding(Grade.DOUBTFUL, text)
 
 
-def on_blind_spots(geometry: Geometry, grid: Grid) -> Iterator[Finding]:
-    if (tilt := worst_tilt(geometry, grid)) > _BLIND_DEGREES:
+def on_coverage(scan: Scan, grid: Grid) -> Iterator[Finding]:
+    if (tilt := worst_tilt(scan.geometry, grid)) > _BLIND_DEGREES:
         text = f"Some surfaces are {tilt:.0f} degrees from every ray. No view shows them, so they are guessed."
         yield Finding(Grade.DOUBTFUL, text)
-
-
-def _on_coverage(scan: Scan, volume: Volume) -> Iterator[Finding]:
-    yield from on_blind_spots(scan.geometry, volume.grid)
-    if is_truncated(scan, _DEEP_SHADOW):
+    if is_truncated(upright(scan), _DEEP_SHADOW):
         yield Finding(Grade.DOUBTFUL, "The object is wider than the views, so the level of its attenuation is a guess.")

@@ -1,7 +1,6 @@
 """The report on one volume."""
 
 import logging
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +12,13 @@ from diffnaf.core.deviations import Deviation
 from diffnaf.core.errors import InputError
 from diffnaf.core.field_of_view import view_shares
 from diffnaf.pipeline.reconstruction import Reconstruction
+from diffnaf.report.causes import diagnose
+from diffnaf.report.command import Asked
 from diffnaf.report.evidence import Evidence, Withheld, gather
-from diffnaf.report.page import layer, picture, viewer, write_page
-from diffnaf.report.pictures import layout_picture
-from diffnaf.report.verdict import HEADLINES, judge
+from diffnaf.report.facts import views_in_words
+from diffnaf.report.page import DIVERGING, layer, picture, viewer
+from diffnaf.report.verdict import is_plain_tv, judge
+from diffnaf.report.verdict_page import write_verdict_page
 from diffnaf.runtime.devices import explaining_memory_errors
 from diffnaf.runtime.progress import quiet
 
@@ -37,47 +39,39 @@ def check_report_name(path: Path) -> None:
 
 
 @explaining_memory_errors()
-def write_report(done: Reconstruction, path: Path) -> None:
+def write_report(done: Reconstruction, path: Path, asked: Asked) -> None:
+    volume, record, diagnosis = done.volume, done.volume.record, None
+    is_refused = record["settings"]["force"] and not asked.get("force")  # the quick look at such a scan is forced
     log.info("Gathering the evidence for the report.")
     with quiet():
         evidence = gather(done)
-    volume, scan, findings = done.volume, done.problem.scan, judge(evidence, done)
-    times = done.times | {"Evidence": done.settings.budget.elapsed() - sum(done.times.values())}
-    record = volume.record
-    facts = {
-        "Method": record["method"],
-        "Views": record["views"],
-        "Grid": volume.grid,
-        "Centre, mm": _rounded(volume.grid.centre),
-    }
-    facts |= {"Weights": " ".join((record["weights"] or {"": "none"}).values())}
-    if record["tv_weight"]:
-        facts["TV weight"] = f"{record['tv_weight']:.3g} of the typical attenuation"
-    if record["kept_share"] is not None:
-        facts["Kept of the refiner's change"] = f"{record['kept_share']:.0%}"
-    choices = record["settings"] | {
-        name: ", ".join(record["settings"][name]) or "none" for name in ("calibrate", "corrections")
-    }
-    choices |= {name: value for name, value in choices.pop("variant").items() if name in done.method.options}
-    facts |= {name: value for name, value in choices.items() if value is not None}
-    facts |= {name: version(name) for name in ("diffnaf", "torch", "numba", "numpy")}
-    write_page(
+    findings = judge(evidence, done, is_refused)
+    if any(finding.has_cause for finding in findings):
+        log.info("The views disagree. Testing the likely causes.")
+        with quiet():  # the run has tested the angles, and wrong ones have left a doubt
+            diagnosis = diagnose(done.problem, done.given, test_angles=bool(done.calibration.doubts))
+    times = done.times | {"This report": done.settings.budget.elapsed() - sum(done.times.values())}
+    is_tv = is_plain_tv(evidence, done)
+    write_verdict_page(
         "volume.html",
         path,
-        title=path.stem,
-        grade=findings[0].grade.name.lower(),
-        headline=HEADLINES[findings[0].grade],
-        findings=findings,
-        viewer=viewer(_layers(done, evidence), volume.grid),
+        findings,
+        diagnosis,
+        asked,
+        done.given,
+        done.problem.scan.geometry,
+        volume.grid,
+        record | {"settings": record["settings"] | {"force": asked.get("force")}},
+        viewer=viewer(_layers(done, evidence, is_tv), volume.grid),
         deviations=_deviations(record["prior"]["deviations"]) if done.result.prior else None,
         withheld=evidence.withheld,
+        withheld_numbers=evidence.withheld and views_in_words(evidence.withheld.numbers),
+        method=record["method"],
+        is_tv=is_tv,
         tuned=done.result.tv is not None,
         views=evidence.withheld and _views(evidence.withheld),
-        layout=picture(layout_picture(scan.geometry, volume.grid)),
-        notes=record["notes"],
-        facts=facts | {name: f"{seconds:.1f} s" for name, seconds in times.items()},
+        times=[(name, f"{seconds:.1f} s") for name, seconds in times.items()],
     )
-    log.info("%s Wrote %s", HEADLINES[findings[0].grade], path)
 
 
 def white_of(values: np.ndarray) -> float:
@@ -98,29 +92,28 @@ def _deviations(found: list[Deviation]) -> list[list[str]]:
     ]
 
 
-def _layers(done: Reconstruction, evidence: Evidence) -> dict[str, dict[str, Any]]:
+def _layers(done: Reconstruction, evidence: Evidence, is_tv: bool) -> dict[str, dict[str, Any]]:
     volume, scan = done.volume, done.problem.scan
     white, coarse = white_of(volume.values), volume.grid.with_size(_COVERAGE_SIZE)
     nearest = np.ix_(*(np.arange(n) * m // n for n, m in zip(volume.grid.shape, coarse.shape, strict=True)))
-    layers = {
-        "Result": layer(volume.values, (0, white), about="Attenuation in 1/mm."),
-        "tv": layer(evidence.plain, (0, white), about="The same views by total variation, with nothing learned."),
-        "Difference": layer(
-            volume.values - evidence.plain,
-            (-white / 5, white / 5),
-            "blue2red",
-            "The result less tv: what the method added. Be wary of a feature that is here and not in tv.",
-        ),
-    }
+    plain = "by total variation (tv), a plain fit that favours even regions and has learned nothing"
+    about = f"Attenuation, {plain}." if is_tv else f"Attenuation, by {volume.record['method']}."
+    layers = {"Result": layer(volume.values, (0, white), about=about)}
+    if not is_tv:
+        layers["tv"] = layer(evidence.plain, (0, white), about=f"The same views {plain}.")
+        about = "The result less tv: red where the method added matter, and blue where it took some away. "
+        about += "Be wary of a feature that is here and not in tv."
+        layers["Difference"] = layer(volume.values - evidence.plain, (-white / 5, white / 5), DIVERGING, about)
     if done.result.prior:
         about = "The result less the prior: blue where matter is missing, and red where there is more."
-        layers["Deviation"] = layer(done.difference().values, (-white / 2, white / 2), "blue2red", about)
+        layers["Deviation"] = layer(done.difference().values, (-white / 2, white / 2), DIVERGING, about)
     if evidence.instability is not None:
         layers["Instability"] = layer(
             evidence.instability, (0, white_of(evidence.instability)), "inferno", _INSTABILITY
         )
     shares = view_shares(scan.geometry, coarse).astype(np.float32)[nearest]
-    return layers | {"Coverage": layer(shares, (0, 1), "viridis", "The share of the views that see each place.")}
+    about = "The share of the views that see each place."
+    return layers | {"Coverage": layer(100 * shares, (0, 100), "viridis", about, "%")}
 
 
 def _views(withheld: Withheld) -> list[list[Any]]:
@@ -139,7 +132,3 @@ def _views(withheld: Withheld) -> list[list[Any]]:
             withheld.numbers[some], withheld.measured[some], withheld.predicted[some], strict=True
         )
     ]
-
-
-def _rounded(point: tuple[float, ...]) -> str:
-    return ", ".join(f"{round(value, 4) + 0:g}" for value in point)

@@ -14,6 +14,11 @@ from diffnaf.simulation.phantoms import head
 from diffnaf.simulation.scanning import simulate
 
 _FINER = 2  # the scan comes from a finer grid than any method works on
+_METHODS = {
+    "fdk": "Filtered back-projection, which is made for hundreds of views",
+    "sart": "A plain iterative fit to the views",
+    DEFAULT_METHOD: "The default: a total-variation fit, refined by a network",
+}
 
 
 def demo(
@@ -30,21 +35,28 @@ def demo(
     scan, grid = simulate(phantom, views=views, arc=180, device=device), phantom.grid.with_size(size)
     truth = volume_means(phantom.values, (_FINER,) * 3)
     scores, volumes = {}, {"Phantom": truth}
-    for method in ("fdk", "sart", DEFAULT_METHOD):
+    for method in _METHODS:
         values = reconstruct(scan, method, grid=grid, device=device, progress=progress).values.clip(min=0)
         scores[method] = psnr(values, truth, truth.max())
         volumes[method] = values
     white = 0.85 * truth.max()
     titles = ["Phantom", *(f"{method}  {score:.1f} dB" for method, score in scores.items())]
     save_picture(slice_picture(dict(zip(titles, volumes.values(), strict=True)), white), picture)
+    ranked = sorted(scores, key=scores.__getitem__, reverse=True)
+    best, second = ranked[:2]
+    about = {"Phantom": "The truth"} | _METHODS
     write_page(
         "comparison.html",
         picture.with_suffix(".html"),
         title=f"A head phantom from {views} views",
-        remarks=["The scan is simulated over half a turn. PSNR uses the phantom's largest value."],
+        winner=f"{best} comes closest to the phantom, {scores[best] - scores[second]:.1f} dB ahead of {second}.",
+        remarks=[
+            "The scan is simulated over half a turn. PSNR is the phantom's largest value over the RMS error, in dB: "
+            "higher is better, and 6 dB more is half the error."
+        ],
         warning=None,
-        tables=[[["Method", "PSNR, dB"], *([method, f"{score:.2f}"] for method, score in scores.items())]],
-        viewer=viewer({name: layer(values, (0, white)) for name, values in volumes.items()}, grid),
+        tables=[[["Method", "PSNR, dB", "What it is"], *([n, f"{scores[n]:.2f}", about[n]] for n in ranked)]],
+        viewer=viewer({n: layer(values, (0, white), about=f"{about[n]}.") for n, values in volumes.items()}, grid),
         figures={},
     )
     return scores

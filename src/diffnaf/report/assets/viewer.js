@@ -1,93 +1,188 @@
-const byId = (id) => document.getElementById(id);
-const layers = JSON.parse(byId("layers").textContent);
-const short = (number) => Number(number.toPrecision(3));
-const viewer = new niivue.Niivue({
-  isColorbar: true,
-  isNearestInterpolation: true,
-  isOrientationTextVisible: false,
-  dragAndDropEnabled: false,
-  crosshairWidth: 0.3,
-  crosshairWidthUnit: "percent",
-  crosshairColor: [1, 0.6, 0, 1],
-  multiplanarShowRender: niivue.SHOW_RENDER.ALWAYS,
-  multiplanarLayout: niivue.MULTIPLANAR_TYPE.GRID,
-});
-let shown = 0;
-
-function showWindow() {
-  const { cal_min: low, cal_max: high } = layers[shown].image;
-  byId("level").value = short((low + high) / 2);
-  byId("window").value = short(high - low);
-}
+// The controls. The form holds what is chosen, so a choice made while the page loads counts like any other.
+const NARROWEST_WINDOW = 0.01; // of the first one
+const FRAME_MILLISECONDS = 200;
+const form = byId("controls");
+const view = {
+  get layer() { return layers[form.querySelector("[name=layer]:checked").value]; },
+  get frame() { return byId("frame")?.valueAsNumber ?? 0; },
+  get crosshair() { return byId("crosshair").checked; },
+  // Of a pane, in mm.
+  get width() { return Math.max(...grid.shape.map((count, axis) => count * grid.voxel[axis])) / 2 ** byId("zoom").valueAsNumber; },
+};
+const slices = [2, 1, 0].map((across) => new Slice(across, view));
+let render = null;
 
 // Layers that begin with one window keep one, so that they can be compared.
-function setWindow(low, high) {
-  for (const layer of layers) {
-    if (String(layer.window) === String(layers[shown].window)) Object.assign(layer.image, { cal_min: low, cal_max: high });
+for (const layer of layers) layer.shared = layers.find((other) => `${other.window} ${other.unit}` === `${layer.window} ${layer.unit}`).shared ?? {};
+
+function reset() {
+  for (const layer of layers) layer.shared.window = layer.window;
+  byId("zoom").value = 0;
+  Object.assign(view, { cursor: grid.shape.map((count) => Math.floor(count / 2)), centre: grid.shape.map((count) => count / 2), ruler: null });
+}
+
+const inSight = (axis) => view.width / grid.voxel[axis] / 2; // voxels to each side of the centre
+
+function centreOn(place) {
+  view.centre = grid.shape.map((count, axis) => {
+    const half = Math.min(inSight(axis), count / 2);
+    return clamp(place[axis], half, count - half);
+  });
+}
+
+function moveCursor(axis, index) {
+  view.cursor[axis] = clamp(Math.floor(index), 0, grid.shape[axis] - 1);
+  const [at, slack] = [view.cursor[axis] + 0.5, Math.max(inSight(axis) - 0.5, 0)];
+  centreOn(view.centre.with(axis, clamp(view.centre[axis], at - slack, at + slack)));
+}
+
+const firstWidth = () => view.layer.window[1] - view.layer.window[0];
+
+function showWindow() {
+  const { layer } = view;
+  const [[low, high], [least, most], first] = [layer.shared.window, layer.range, firstWidth()];
+  const alike = layers.filter((other) => other.shared === layer.shared).flatMap((other) => [...other.range, ...other.window]);
+  const [bottom, top] = [Math.min(...alike), Math.max(...alike)];
+  const withUnit = (value) => `${short(value)} ${layer.unit}`;
+  // Both sliders are finest near the first window, since metal can stretch the range a hundredfold.
+  const along = (level) => Math.asinh(level / first);
+  Object.assign(byId("level"), { min: along(bottom), max: along(top), value: along((low + high) / 2) });
+  byId("level").disabled = layer.diverges; // its white stays at 0
+  Object.assign(byId("window"), { min: Math.log(NARROWEST_WINDOW * first), max: Math.log(2 * (top - bottom)), value: Math.log(high - low) });
+  for (const [id, value] of [["level", (low + high) / 2], ["window", high - low]]) {
+    byId(`${id}-value`).textContent = byId(id).ariaValueText = withUnit(value);
   }
-  viewer.updateGLVolume();
+  byId("colours").getContext("2d").putImageData(new ImageData(Uint8ClampedArray.from(layer.palette), 256), 0, 0);
+  const [below, above] = [least < low - layer.step, most > high + layer.step];
+  byId("low").textContent = `${below ? "≤ " : ""}${withUnit(low)}`;
+  byId("high").textContent = `${above ? "≥ " : ""}${withUnit(high)}`;
+  byId("range").textContent = `Values run from ${short(least)} to ${withUnit(most)}.${below || above ? " Those past the window have its end colours." : ""}`;
 }
 
-// NiiVue's own ruler is always 10 cm long.
-function showScale() {
-  const slice = viewer.screenSlices.find(({ axCorSag }) => axCorSag === niivue.SLICE_TYPE.AXIAL);
-  if (!slice) return;
-  const mm = 10 ** Math.floor(Math.log10(slice.fovMM[0] / 2));
-  const pixels = (mm / slice.fovMM[0]) * Math.abs(slice.leftTopWidthHeight[2]);
-  byId("scale").style.width = `${(pixels * byId("canvas").clientWidth) / byId("canvas").width}px`;
-  byId("scale").textContent = `${short(mm)} mm`;
+function showReadout() {
+  const place = view.cursor.map((index, axis) => millimetres(axis, index + 0.5));
+  // A field's steps count from its default value. It is left alone while that holds, since someone may be typing.
+  place.forEach((mm, axis) => {
+    const field = byId("xyz"[axis]);
+    if (field.defaultValue !== String(mm) || field !== document.activeElement) field.value = field.defaultValue = mm;
+  });
+  byId("place").textContent = `${place.join(", ")} mm`;
+  layers.forEach((layer, number) => {
+    byId(`value-${number}`).textContent = `${short(layer.values[offsetOf(view.cursor, view.frame)])} ${layer.unit}`;
+    document.querySelectorAll(".about p")[number].classList.toggle("shown", layer === view.layer);
+  });
+  const sides = view.ruler?.slice.axes.map((axis, up) => (view.ruler.ends[1][up] - view.ruler.ends[0][up]) * grid.voxel[axis]);
+  byId("length").textContent = sides ? `${short(Math.hypot(...sides))} mm` : byId("ruler").checked ? "drag on a slice" : "off";
+  byId("zoom-value").textContent = `${short(2 ** byId("zoom").valueAsNumber)} ×`;
+  if (frames) byId("frame-value").textContent = frames[view.frame];
 }
 
-function show(index) {
-  const place = Array.from(viewer.scene.crosshairPos);
-  shown = index;
-  if (viewer.volumes.length) viewer.removeVolume(viewer.volumes[0]);
-  viewer.addVolume(layers[index].image);
-  viewer.scene.crosshairPos = place;
-  byId("about").textContent = layers[index].about;
+// A slow rendering skips to the latest view, and does not hold up the slices.
+let isRendering = false;
+let isStale = false;
+async function showRendering() {
+  isStale = true;
+  if (!render || isRendering) return;
+  for (isRendering = true; isStale; ) {
+    await new Promise((resolve) => setTimeout(resolve, FRAME_MILLISECONDS / 2));
+    isStale = false;
+    await render(view);
+  }
+  isRendering = false;
+}
+
+function show() {
   showWindow();
-  viewer.createOnLocationChange();
-  viewer.drawScene();
-  showScale();
+  showReadout();
+  for (const slice of slices) slice.draw();
+  showRendering();
 }
 
-viewer.onLocationChange = ({ mm, vox }) => {
-  const values = layers.map((layer) => `${layer.name} ${short(layer.image.getValue(...vox.slice(0, 3), layer.image.frame4D))}`);
-  byId("readout").textContent = `x, y, z = ${[0, 1, 2].map((axis) => Number(mm[axis].toFixed(4))).join(", ")} mm: ${values.join(", ")}`;
-};
-viewer.onIntensityChange = (image) => {
-  setWindow(image.cal_min, image.cal_max);
-  showWindow();
-};
-for (const id of ["level", "window"]) {
-  byId(id).oninput = () => {
-    const [level, width] = [byId("level").valueAsNumber, byId("window").valueAsNumber];
-    if (Number.isFinite(level) && width > 0) setWindow(level - width / 2, level + width / 2);
+function zoomBy(steps) {
+  byId("zoom").valueAsNumber += steps * byId("zoom").step;
+  centreOn(view.cursor.map((index) => index + 0.5));
+}
+
+function listenToForm() {
+  form.onsubmit = (event) => event.preventDefault();
+  form.oninput = ({ target }) => {
+    if (target.type === "number") return; // it may be half typed
+    const [low, high] = view.layer.shared.window;
+    const level = target.id === "level" ? firstWidth() * Math.sinh(target.valueAsNumber) : (low + high) / 2;
+    const width = target.id === "window" ? Math.exp(target.valueAsNumber) : high - low;
+    if (["level", "window"].includes(target.id)) view.layer.shared.window = [level - width / 2, level + width / 2];
+    if (target.id === "zoom") zoomBy(0);
+    if (target.id === "ruler") view.ruler = null;
+    show();
+  };
+  [..."xyz"].map(byId).forEach((field, axis) => {
+    field.step = grid.voxel[axis];
+    field.onchange = () => {
+      if (Number.isFinite(field.valueAsNumber)) moveCursor(axis, (field.valueAsNumber - grid.corner[axis]) / grid.voxel[axis]);
+      show();
+    };
+  });
+  byId("reset-view").onclick = () => {
+    reset();
+    show();
   };
 }
 
-function addPlayer(slider, button) {
+function listenToSlice(slice) {
+  const { canvas, axes, across } = slice;
+  let grabbed = null;
+  canvas.onpointerdown = (event) => {
+    if (event.button || !slice.isUnder(event)) return;
+    grabbed = slice.placeOf(event);
+    canvas.setPointerCapture(event.pointerId);
+    canvas.onpointermove(event);
+  };
+  canvas.onlostpointercapture = () => (grabbed = null);
+  canvas.onpointermove = (event) => {
+    if (!grabbed) return;
+    const place = slice.placeOf(event);
+    if (event.shiftKey) centreOn(view.centre.map((at, axis) => (axis === across ? at : at + grabbed[axes.indexOf(axis)] - place[axes.indexOf(axis)])));
+    else if (byId("ruler").checked) view.ruler = { slice, ends: [grabbed, place] };
+    else axes.forEach((axis, up) => moveCursor(axis, place[up]));
+    show();
+  };
+  canvas.onkeydown = (event) => {
+    const moves = { ArrowRight: [axes[0], 1], ArrowLeft: [axes[0], -1], ArrowUp: [axes[1], 1], ArrowDown: [axes[1], -1], PageUp: [across, 1], PageDown: [across, -1] };
+    if (!moves[event.key] || event.altKey || event.ctrlKey || event.metaKey) return;
+    const [axis, step] = moves[event.key];
+    event.preventDefault();
+    moveCursor(axis, view.cursor[axis] + step);
+    show();
+  };
+  // Beside the slice the wheel is the page's, and so it is while the page is already scrolling.
+  canvas.onwheel = (event) => {
+    if (!event.cancelable || !event.deltaY || !slice.isUnder(event)) return;
+    event.preventDefault();
+    if (event.ctrlKey) zoomBy(-Math.sign(event.deltaY));
+    else moveCursor(across, view.cursor[across] - Math.sign(event.deltaY));
+    show();
+  };
+}
+
+function listenToPlayer(slider, button) {
   let timer = null;
-  slider.oninput = () => {
-    viewer.setFrame4D(layers[shown].image.id, slider.valueAsNumber);
-    byId("number").textContent = slider.dataset.numbers.split(" ")[slider.valueAsNumber];
-  };
   const advance = () => {
-    slider.value = (slider.valueAsNumber + 1) % (Number(slider.max) + 1);
-    slider.oninput();
+    slider.value = (view.frame + 1) % frames.length;
+    show();
   };
   button.onclick = () => {
-    timer = timer ? clearInterval(timer) : setInterval(advance, 200);
+    timer = timer ? clearInterval(timer) : setInterval(advance, FRAME_MILLISECONDS);
     button.textContent = timer ? "Pause" : "Play";
   };
 }
 
-await viewer.attachTo("canvas");
-for (const layer of layers) {
-  layer.image = await niivue.NVImage.loadFromBase64({ base64: layer.values, name: "layer.nii.gz", colormap: layer.colours });
-  [layer.image.cal_min, layer.image.cal_max] = layer.window;
-}
-for (const button of document.getElementsByName("layer")) button.onchange = () => show(Number(button.value));
-show(0);
-if (byId("frame")) addPlayer(byId("frame"), byId("play"));
-new ResizeObserver(() => setTimeout(showScale, 200)).observe(byId("canvas"));
+byId("place").textContent = "Loading";
+await Promise.all(layers.map(unpack));
+reset();
+listenToForm();
+slices.forEach(listenToSlice);
+if (frames) listenToPlayer(byId("frame"), byId("play"));
+show();
+new ResizeObserver(show).observe(slices[0].canvas);
+render = await startRendering();
+showRendering();
