@@ -42,7 +42,7 @@ def test_a_right_scan_s_page_explains_itself(right):
     assert "Most likely" not in verdict(path)
     assert NAME in text_of(path, "notes")
     assert "<img src=x" not in path.read_text("utf-8")
-    assert text_of(path, "views").startswith("18 views: images 1 to 18 of the scan. Nothing was calibrated.")
+    assert text_of(path, "views") == "18 views were used: the scan's images 1 to 18. Nothing was calibrated."
     assert text_of(path, "repeat") == "diffnaf.reconstruct(scan, report='page.html')"
     assert dict(cells(path, "settings"))["Method"] == volume.record["method"]
     assert not re.search(r"_|None|False|True|not set", text_of(path, "settings"))

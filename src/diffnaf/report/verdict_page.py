@@ -46,7 +46,7 @@ def write_verdict_page(
         advice=advice,
         geometry=geometry_table(given, geometry),
         layout=picture(layout_picture(geometry, grid)),
-        views_used=f"{record['views']} views: images {views_in_words(record['view_numbers'])} of the scan",
+        views_used=f"{record['views']} views were used: the scan's images {views_in_words(record['view_numbers'])}",
         calibrated=in_words(given.unknowns),
         notes=record["notes"],
         command=command_for(asked),

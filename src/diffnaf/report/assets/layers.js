@@ -12,16 +12,17 @@ function millimetres(axis, place) {
   return Number((grid.corner[axis] + place * grid.voxel[axis]).toFixed(decimals));
 }
 
-function unzipped(base64) {
-  const text = atob(base64);
-  const bytes = new Uint8Array(text.length).map((_, index) => text.charCodeAt(index));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).arrayBuffer();
+async function unzipped(base64) {
+  const { body } = await fetch(`data:application/gzip;base64,${base64}`);
+  return new Response(body.pipeThrough(new DecompressionStream("gzip"))).arrayBuffer();
 }
 
 async function unpack(layer) {
   const bytes = new Uint8Array(await unzipped(layer.codes));
   const count = bytes.length / 2;
-  layer.values = new Float32Array(count).map((_, at) => (layer.first + bytes[at] + 256 * bytes[count + at]) * layer.step);
+  const { first, step } = layer;
+  const values = (layer.values = new Float32Array(count));
+  for (let at = 0; at < count; at++) values[at] = (first + bytes[at] + 256 * bytes[count + at]) * step;
 }
 
 const offsetOf = (voxel, frame) => voxel.reduce((sum, index, axis) => sum + index * strides[axis], frame * voxelsPerFrame);
