@@ -57,6 +57,7 @@ def test_demo(run, tmp_path):
     assert status == 0
     assert min(scores["diff-naf-plus"], scores["sart"]) > scores["fdk"] + 1
     assert imageio.imread(tmp_path / "demo.png").std() > 20
+    assert f"{max(scores, key=scores.get)} comes closest" in (tmp_path / "demo.html").read_text("utf-8")
 
 
 def truncate(path):

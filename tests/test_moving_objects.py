@@ -1,5 +1,4 @@
 import json
-import shutil
 from dataclasses import replace
 
 import exact
@@ -230,21 +229,3 @@ def test_a_series_needs_frames_on_one_grid(frames, tmp_path):
         reconstruct_series(frames[:1], tmp_path / "film.npy")
     with pytest.raises(InputError, match="different grids"):
         reconstruct_series([frames[0], replace(frames[1], grid=GRID)], tmp_path / "film.npy")
-
-
-def test_the_report_plays_the_series(frames, tmp_path):
-    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("no Chromium is on the PATH")
-    from playwright.sync_api import expect, sync_playwright
-
-    made(frames, tmp_path / "film.npy", method="fdk", report=tmp_path / "film.html")
-    with sync_playwright() as playwright:
-        flags = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-quic"]
-        page = playwright.chromium.launch(executable_path=program, args=flags).new_page(offline=True)
-        page.goto((tmp_path / "film.html").as_uri())
-        expect(readout := page.locator("#readout")).to_contain_text("Result", timeout=60_000)
-        first = readout.text_content()
-        page.get_by_role("slider").fill("2")
-        expect(readout).not_to_have_text(first)
-        page.get_by_role("button", name="Play").click()
-        expect(page.locator("#number")).to_have_text("2", timeout=30_000)

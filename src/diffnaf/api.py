@@ -23,7 +23,7 @@ from diffnaf.pipeline.batches import Batch, check_difference
 from diffnaf.pipeline.checkpoints import discard
 from diffnaf.pipeline.frames import open_frames
 from diffnaf.pipeline.job import Job
-from diffnaf.pipeline.reconstruction import run_job
+from diffnaf.pipeline.reconstruction import Reconstruction, run_job
 from diffnaf.pipeline.series import Series
 from diffnaf.preparation.radiographs import Values
 from diffnaf.report.series_page import write_series_report
@@ -90,12 +90,12 @@ def reconstruct(
     if path := Path(report) if report else None:
         check_report_name(path)
         check_writable(path)
-    done = run_job(scan, job, partial(write_report, path=path) if path else None)
+    done = run_job(scan, job, partial(write_report, path=path, asked=given) if path else None)
     if difference:
         save_volume(done.difference(), difference)
     try:
         if path:
-            write_report(done, path)
+            write_report(done, path, given)
     except Exception as error:  # the volume is worth more than its report
         warnings.warn(f"The report was not written. {described(error)}", stacklevel=3)
     return done.volume
@@ -126,7 +126,12 @@ def reconstruct_files(
         check_report_name(Path(report))
     protect([Path(job.weights)] if job.weights else [])
     report, difference = (fspath(each) if each else None for each in (report, difference))
-    batch = Batch(job, fspath(output), report, write_report, views, values, unknowns, water, difference)
+    asked = {"views": views, "values": values, "calibrate": unknowns, "water": water} | options
+
+    def write(done: Reconstruction, path: Path, own: dict[str, Any]) -> None:
+        write_report(done, path, asked | {name: value for name, value in own.items() if value is not None})
+
+    batch = Batch(job, fspath(output), report, write, views, values, unknowns, water, difference)
     return batch.run([Path(scans)] if isinstance(scans, str | PathLike) else [Path(scan) for scan in scans])
 
 
@@ -156,7 +161,7 @@ def reconstruct_series(
     if water is not None:
         check_water(water)
     protect([Path(job.weights)] if job.weights else [])
-    places = [frames] if isinstance(frames, str | PathLike | Scan) else frames
+    places = [frames] if isinstance(frames, str | PathLike | Scan) else list(frames)
     stored = open_frames([each if isinstance(each, Scan) else Path(each) for each in places], views, values, unknowns)
     check_film_path(path)
     if report is not None:
@@ -168,6 +173,7 @@ def reconstruct_series(
         series.save(path, water)
         log.info("Wrote %s", path)
         if report is not None:
-            write_series_report(series, Path(report))
+            asked = {"scans": places, "output": path, "views": views, "values": values, "calibrate": unknowns}
+            write_series_report(series, Path(report), asked | {"water": water} | options)
         discard(work)
     return path

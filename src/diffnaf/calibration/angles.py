@@ -16,8 +16,8 @@ _LEAST_ERROR = np.radians(2)  # between the first view and the last
 _FAR_OFF, _MOST_TURNS = 0.2, 2
 
 
-def misstated_angles(problem: Problem, stated: Geometry) -> str | None:
-    """The finding, if a turntable's views fit clearly better with all its steps made larger or smaller alike.
+def better_span(problem: Problem, stated: Geometry) -> tuple[float, float] | None:
+    """The stated span and its error in radians, if a turntable's views fit clearly better with all steps scaled alike.
 
     `stated` is the geometry before calibration, which angles that are far off would have led astray.
     """
@@ -54,6 +54,13 @@ def misstated_angles(problem: Problem, stated: Geometry) -> str | None:
         error = amounts[0, 0] / mm
         if abs(error) < _LEAST_ERROR or cost((whole, amounts)) > better * fit.cost(found[views]):
             return None
+    return span, error
+
+
+def misstated_angles(problem: Problem, stated: Geometry) -> str | None:
+    if not (found := better_span(problem, stated)):
+        return None
+    span, error = found
     hint = "They may be in radians." if error > 20 * span else "Check their step and unit, and for missing images."
     return (
         f"The angles are wrong: they span {np.degrees(span):.4g} degrees from the first view to the last, but the "

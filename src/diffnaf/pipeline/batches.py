@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from diffnaf.core.errors import InputError, described
 from diffnaf.core.grid import Grid
@@ -34,7 +35,7 @@ class Batch:
     job: Job
     output: str
     report: str | None
-    write_report: Callable[[Reconstruction, Path], None]
+    write_report: Callable[[Reconstruction, Path, dict[str, Any]], None]  # the last holds this scan's own options
     views: int | None = None
     values: Values | None = None
     unknowns: frozenset[Unknown] | None = None
@@ -59,7 +60,7 @@ class Batch:
             if _NAME in self.output:
                 log.info("Scan %d of %d: %s", number + 1, len(scans), scans[number])
             try:
-                self._make(sources[number], outputs[number], boxes.get(number))
+                self._make(scans[number], sources[number], outputs[number], boxes.get(number))
             except Exception as error:  # whatever is wrong with one scan, the rest are still wanted
                 if _NAME not in self.output:
                     raise
@@ -108,7 +109,7 @@ class Batch:
             protect_all_of(path, lambda file: receipt_of(file).exists())
             return error
 
-    def _make(self, source: Source | Exception, outputs: Outputs, shared: Grid | None) -> None:
+    def _make(self, place: Path, source: Source | Exception, outputs: Outputs, shared: Grid | None) -> None:
         """`shared` is the box that the scan has in common with others."""
         if isinstance(source, Exception):
             raise source
@@ -120,7 +121,8 @@ class Batch:
         if receipt and receipt.is_finished():
             log.info("Skipped: %s is finished.", output)
             return
-        on_refusal = (lambda refused: self.write_report(refused, report)) if report else None
+        own = {"scans": [place], "output": output, "difference": difference, "grid": placed.grid if shared else None}
+        on_refusal = (lambda refused: self.write_report(refused, report, own)) if report else None
         done = run_job(scan, replace(placed if shared else self.job, checkpoints=work), on_refusal, box)
         save_volume(done.volume if self.water is None else done.volume.in_hounsfield_units(self.water), output)
         log.info("Wrote %s", output)
@@ -129,7 +131,7 @@ class Batch:
         reported = False
         try:
             if report:
-                self.write_report(done, report)
+                self.write_report(done, report, own)
                 reported = True
         except Exception as error:
             raise InputError(f"{output} was written, but its report was not. {described(error)}") from error

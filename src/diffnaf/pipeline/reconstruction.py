@@ -44,6 +44,7 @@ class Reconstruction:
     calibration: Calibration
     unexplained: float
     times: dict[str, float]
+    given: Scan  # before calibration
 
     def difference(self) -> Volume:
         """The volume less the prior in its place."""
@@ -91,7 +92,7 @@ def run_job(
             noted.wanted,
             make_record(scan, noted, calibration.physics, result, job, settings),
         )
-        return Reconstruction(volume, noted, METHODS[job.name], settings, result, calibration, unexplained, times)
+        return Reconstruction(volume, noted, METHODS[job.name], settings, result, calibration, unexplained, times, scan)
 
     for note in problem.scan.notes[len(scan.notes) :]:
         log.info("%s", note)

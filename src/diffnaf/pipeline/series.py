@@ -69,6 +69,10 @@ class Series:
         """The frames that `make` has made."""
         return map(self._finished, range(len(self)))
 
+    def given(self, number: int) -> Problem:
+        """A frame before calibration."""
+        return self._read(number)
+
     def make(self) -> None:
         """Every frame that is not finished. Several processes share them out."""
         log.info("Reconstructing %d frames by %s: %s.", len(self), self._job.name, self.grid)
