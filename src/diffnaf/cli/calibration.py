@@ -1,11 +1,12 @@
 """diffnaf calibrate."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
 import diffnaf
+from diffnaf.cli.options import Device, Values
 from diffnaf.cli.terminal import reporting
 
 
@@ -15,11 +16,8 @@ def calibrate(
     beads: Annotated[
         Path | None, Option(help="A ball phantom's centres: rows of x y z in mm. Default: use the views alone.")
     ] = None,
-    values: Annotated[
-        Literal["intensity", "transmission", "line-integral"] | None,
-        Option(help="What the images hold. Default: tell from the data."),
-    ] = None,
-    device: Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: the best at hand.")] = None,
+    values: Values = None,
+    device: Device = None,
 ) -> None:
     """Calibrate a scanner once. Later scans name the file as their scanner, and are not calibrated again."""
     with reporting() as progress:

@@ -105,6 +105,15 @@ class Scan:
         images = {name: np.ascontiguousarray(getattr(self, name)[views]) for name in ("line_integrals", "weights")}
         return self._with(geometry=self.geometry[views], view_numbers=self.view_numbers[views], **images)
 
+    def __repr__(self) -> str:
+        return "<Scan of {} views of {} x {} pixels>".format(*self.geometry.shape)
+
+    def _repr_png_(self) -> bytes:
+        """What a notebook shows."""
+        from diffnaf.core.figures import as_png, views_picture
+
+        return as_png(views_picture(self))
+
     def noting(self, *notes: str) -> Self:
         return self._with(notes=(*self.notes, *notes))
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from diffnaf.core.arrays import as_array
 from diffnaf.core.errors import InputError
@@ -26,6 +26,26 @@ class Volume:
         object.__setattr__(self, "values", as_array(self.values, np.float32))
         if self.values.shape != self.grid.shape:
             raise InputError(f"Values of shape {self.values.shape} do not fit a grid of {self.grid}.")
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.values, dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        return f"<Volume of {self.grid}>"
+
+    def _repr_png_(self) -> bytes:
+        """What a notebook shows."""
+        from diffnaf.core.figures import as_png, slices_picture
+
+        return as_png(slices_picture(self.slices(), str(self.grid)))
+
+    def slices(self, point: ArrayLike | None = None) -> list[Self]:
+        """Across x, y and z, each one voxel thick, through the middle or a point in mm."""
+        index = self.grid.index_at(self.grid.centre if point is None else point)
+        return [
+            replace(self, values=self.values.take([number], axis), grid=self.grid.slice(axis, number))
+            for axis, number in enumerate(index)
+        ]
 
     def tensor(self, device: "str | torch.device" = "cpu") -> "torch.Tensor":
         """On the CPU it shares the values' memory."""
