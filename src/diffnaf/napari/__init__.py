@@ -1,0 +1,1 @@
+"""The napari plug-in: like the command, a layer over the public API."""
