@@ -20,7 +20,7 @@ QUICK = {"method": "sart", "size": 16, "calibrate": frozenset()}
 def application():
     pytest.importorskip("napari")
     os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
-    # Not ImportError's subclass alone: without its system libraries, Qt is there but cannot load.
+    # Without its system libraries, Qt is there but cannot load.
     widgets = pytest.importorskip("qtpy.QtWidgets", exc_type=ImportError)
     return widgets.QApplication.instance() or widgets.QApplication([])
 
@@ -34,6 +34,8 @@ def viewer(application):
 
 @pytest.fixture
 def dock(viewer, tmp_path):
+    from qtpy.QtCore import QCoreApplication, QEvent
+
     from diffnaf.napari.dock import Dock
 
     dock = Dock(viewer)
@@ -42,7 +44,11 @@ def dock(viewer, tmp_path):
     dock.form.calibrate.setCurrentText("Nothing")
     dock.form.size.setText("24")
     dock.form.views.setText("12")
-    return dock
+    yield dock
+    # Left to the garbage collector, it might be destroyed by a later test's background thread.
+    dock.deleteLater()
+    dock.background.deleteLater()
+    QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
 
 
 @pytest.fixture

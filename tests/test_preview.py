@@ -79,6 +79,7 @@ def test_a_far_wrong_centre_shows_doubled_edges_and_not_a_half_fans_sharp_ones()
     assert max(steepest[0], steepest[-1]) < 0.75 * steepest[7]
 
 
+@pytest.mark.costly(first=0)
 def test_the_command_draws_without_torch(tmp_path):
     words = ["preview", turntable_folder(tmp_path / "scan", 4), "--between", "-3", "4", "--size", "16"]
     command = [sys.executable, "-X", "importtime", "-m", "diffnaf", *words]
@@ -147,3 +148,10 @@ def test_a_scan_draws_its_masked_pixels(rows):
     scan = diffnaf.Scan(geometry, exact.line_integrals(geometry), np.arange(16) != 3)
     picture = np.asarray(Image.open(BytesIO(scan._repr_png_())))
     assert (picture == (0xD5, 0x5E, 0)).all(-1).sum() > 5000
+
+
+def test_the_command_names_the_file_for_the_line(run, tmp_path):
+    folder, picture = turntable_folder(tmp_path / "scan", 4), tmp_path / "look.png"
+    status, printed = run("preview", folder, "--between", "-3", "4", "--size", 12, "-o", picture)
+    assert (status, picture.exists()) == (0, True)
+    assert f"line into {folder / 'scan.toml'}" in printed

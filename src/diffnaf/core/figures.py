@@ -37,7 +37,7 @@ def slices_picture(slices: Sequence["Volume"], title: str) -> Image.Image:
     for panel, axis in zip(panels, across, strict=True):
         _draw_slice(panel, slices[axis], axis, limits)
         right, up = np.delete(list("xyz"), axis)
-        place = round(slices[axis].grid.centre[axis], 9) + 0.0
+        place = round(slices[axis].grid.centre[axis], 6) + 0.0
         panel.set(title=f"{'xyz'[axis]} = {place:.4g} mm", xlabel=f"{right} (mm)", ylabel=f"{up} (mm)")
     return _with_scale(figure, panels, slices[0].record.get("unit", ""))
 
@@ -47,7 +47,7 @@ def tiles_picture(slices: Mapping[str, "Volume"], axis: int) -> Image.Image:
     rows = -(-len(slices) // _TILES_ACROSS)
     figure = Figure((_WIDTH, rows * (_WIDTH / _TILES_ACROSS + 0.3)))
     spacing = {"left": 0.005, "right": 0.995, "bottom": 0.005, "top": 1 - 0.11 / rows, "wspace": 0.02, "hspace": 0.13}
-    cells = figure.add_gridspec(rows, _TILES_ACROSS, **spacing)  # type: ignore[arg-type]
+    cells = figure.add_gridspec(rows, _TILES_ACROSS, **spacing)
     limits = display_range([each.values for each in slices.values()])
     for number, (caption, each) in enumerate(slices.items()):
         _draw_slice(panel := figure.add_subplot(cells[number]), each, axis, limits)

@@ -59,7 +59,7 @@ def _weights(geometry: Geometry, orbit: Orbit, columns: np.ndarray, shifts: Sequ
         fan = np.arctan2(np.cross(inward, rays) @ orbit.axis, (inward * rays).sum(-1))
         weights.append(arc.spans[:, None] * np.cos(fan) * arc.shares(slice(None), fan))
     scale = geometry.locate([orbit.centre])[2] / geometry.pitch[:, 1:]
-    return np.stack(weights * scale, -1, dtype=np.float32)
+    return (np.stack(weights, -1) * scale[..., None]).astype(np.float32)
 
 
 def _ramp(length: int) -> Floats:

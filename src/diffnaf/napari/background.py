@@ -108,4 +108,4 @@ class Intermediates(Observer):
 
     def on_volume(self, seconds: float, stage: str, finished: bool, values: Callable[[], "Tensor"]) -> None:
         if self._grid is not None:
-            self._show(Volume(values().clone(), self._grid))
+            self._show(Volume(values().numpy(force=True).copy(), self._grid))

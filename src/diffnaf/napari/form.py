@@ -81,4 +81,4 @@ class Form:
 
     def set_region(self, box: Grid | None) -> None:
         for field, numbers in (self.centre, box and box.centre), (self.extent, box and box.voxel):
-            field.setText(" ".join(f"{round(number, 9) + 0.0:.4g}" for number in numbers or ()))
+            field.setText(" ".join(f"{round(number, 6) + 0.0:.4g}" for number in numbers or ()))
