@@ -16,6 +16,7 @@ from .inverse.physics import Halo as Halo
 from .inverse.physics import Physics as Physics
 from .io.image_folder import save_scan as save_scan
 from .io.scans import load_scan as load_scan
+from .io.volumes import load_series as load_series
 from .io.volumes import load_volume as load_volume
 from .io.volumes import save_volume as save_volume
 from .methods.catalogue import add_field as add_field
@@ -23,9 +24,12 @@ from .methods.catalogue import add_method as add_method
 from .methods.fields.field import Field as Field
 from .pipeline.calibration import calibrate as calibrate
 from .pipeline.calibration import calibrate_scanner as calibrate_scanner
+from .pipeline.samples import sample_scan as sample_scan
 from .preparation.steps import prepare_scan as prepare_scan
 from .projector import Projector as Projector
 from .report.inspection import inspect as inspect
+from .report.previews import Preview as Preview
+from .report.previews import preview as preview
 from .runtime.progress import Observer as Observer
 from .runtime.settings import Variant as Variant
 from .simulation.phantoms import phantom as phantom

@@ -15,17 +15,14 @@ from typer import Argument, Option
 
 import diffnaf
 from diffnaf.cli.calibration import calibrate as calibrate_command
+from diffnaf.cli.options import Device, Values
+from diffnaf.cli.preview import preview as preview_command
 from diffnaf.cli.terminal import listing, reporting, with_flags
 from diffnaf.core.errors import InputError, described
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: the best at hand.")]
 Point = tuple[float, float, float]
-Values = Annotated[
-    Literal["intensity", "transmission", "line-integral"] | None,
-    Option(help="What the images hold. Default: tell from the data."),
-]
 Seed = Annotated[int, Option(min=0, help="Seed of all random choices.")]
 
 
@@ -112,6 +109,7 @@ def reconstruct(
 
 
 app.command("calibrate")(calibrate_command)
+app.command("preview")(preview_command)
 
 
 @app.command()

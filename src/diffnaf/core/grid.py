@@ -72,6 +72,17 @@ class Grid:
         """[voxel, 3]: their centres."""
         return np.stack(np.meshgrid(*self.axes(), indexing="ij"), -1).reshape(-1, 3)
 
+    def index_at(self, point: ArrayLike) -> list[int]:
+        """Of the voxel nearest to a point."""
+        place = np.subtract(point, self.corner) / self.voxel + 1e-6
+        return np.clip(place, 0, np.subtract(self.shape, 1)).astype(int).tolist()
+
+    def slice(self, axis: int, number: int) -> Self:
+        """One layer of voxels across an axis."""
+        across = np.arange(3) == axis
+        centre = np.where(across, self.axes()[axis][number], self.centre)
+        return type(self)(np.where(across, 1, self.shape), self.voxel, centre)
+
     def around(self, points: NDArray[np.float64], margin: float) -> Self:
         """As many voxels about [n, 3] points, in a box that is `margin` of the present ones wider than they spread."""
         low, high = points.min(0), points.max(0)

@@ -63,6 +63,19 @@ def load_volume(path: str | PathLike[str], voxel: float | None = None) -> Volume
     return Volume(np.ascontiguousarray(values, np.float32), grid, unit)
 
 
+def load_series(path: str | PathLike[str]) -> list[Volume]:
+    """The frames of a file that `reconstruct_series` wrote. A single volume is one frame."""
+    path = Path(path)
+    with reading(path, "Check the path."):
+        stored = _read(path)
+        if stored.values.ndim != 4:
+            return [load_volume(path)]
+        frames = stored.values if path.suffix.lower() == ".npy" else np.moveaxis(stored.values, -1, 0)
+        upright = [_upright(frame, stored.affine) for frame in frames]
+    unit = {"unit": "HU"} if '"unit": "HU"' in stored.record else {}
+    return [Volume(values, grid or Grid(values.shape), unit) for values, grid in upright]
+
+
 def save_volume(volume: Volume, path: str | PathLike[str]) -> None:
     """Write .nii.gz, .nii, .tif, .nrrd, .npy, or a folder of DICOM slices whose name ends in .dcm; atomically.
 

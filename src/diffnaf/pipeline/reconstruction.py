@@ -113,6 +113,7 @@ def _solve(problem: Problem, job: Job, settings: Settings) -> Result:
         key = fingerprint(scan_hash(problem.fine.scan), settings.weights, problem.fine.grid, device.type, job.choices())
         settings = replace(settings, keep=Checkpoints(Path(job.checkpoints), key, device))
     settings.budget.crop = problem.crop
+    settings.budget.show_grid(wanted)
     with torch.enable_grad():
         if isinstance(job.prior, GivenPrior):
             result = with_prior(job.prior.for_grid(wanted), method.run, problem, settings)

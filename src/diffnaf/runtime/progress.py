@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
+from diffnaf.core.grid import Grid
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -45,6 +46,9 @@ def quiet() -> Iterator[None]:
 
 class Observer:
     """Is shown a reconstruction's progress, in time that is not counted. This one looks at nothing."""
+
+    def on_grid(self, grid: Grid) -> None:
+        """That of the volumes which follow."""
 
     def on_volume(self, seconds: float, stage: str, finished: bool, values: Callable[[], Tensor]) -> None:
         """`values` makes the volume as it stands. `finished` tells whether the stage has ended."""
@@ -86,6 +90,9 @@ class Budget:
             if step == part.stop:
                 return
             yield step, step / total
+
+    def show_grid(self, grid: Grid) -> None:
+        self._observer.on_grid(grid)
 
     def show_volume(self, stage: str, values: Callable[[], Tensor], finished: bool = False) -> None:
         if finished or (self.seconds and self.elapsed() - self._last_shown > self.seconds / _SHOWINGS):
