@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from diffnaf.core.geometry import Geometry
+    from diffnaf.core.grid import Grid
 
 # Called with the stage's name, the steps done and the steps in all.
 Progress = Callable[[str, int, int], None]
@@ -46,6 +47,9 @@ def quiet() -> Iterator[None]:
 
 class Observer:
     """Is shown a reconstruction's progress, in time that is not counted. This one looks at nothing."""
+
+    def on_grid(self, grid: Grid) -> None:
+        """That of the volumes which follow."""
 
     def on_volume(self, seconds: float, stage: str, finished: bool, values: Callable[[], Tensor]) -> None:
         """`values` makes the volume as it stands. `finished` tells whether the stage has ended."""
@@ -87,6 +91,9 @@ class Budget:
             if step == part.stop:
                 return
             yield step, step / total
+
+    def show_grid(self, grid: Grid) -> None:
+        self._observer.on_grid(grid)
 
     def show_volume(self, stage: str, values: Callable[[], Tensor], finished: bool = False) -> None:
         if finished or (self.seconds and self.elapsed() - self._last_shown > self.seconds / _SHOWINGS):
