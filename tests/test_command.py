@@ -26,7 +26,7 @@ def test_fast_shows_the_phantom_and_is_checked(run, write_folder, tmp_path):
 
 
 def test_the_size_that_a_refusal_offers_is_accepted(run, write_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("diffnaf.methods.catalogue.free_memory", lambda _: 6e6)
+    monkeypatch.setattr("diffnaf.runtime.settings.free_memory", lambda _: 6e6)
     command = "reconstruct", write_folder(), "-o", tmp_path / "v.npy", "--fast", "--size"
     offered = int(re.search(r"--size (\d+)", run(*command, 100)[0])[1])
     assert run(*command, offered)[0] == 0

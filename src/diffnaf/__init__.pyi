@@ -24,6 +24,7 @@ from .methods.catalogue import add_method as add_method
 from .methods.fields.field import Field as Field
 from .pipeline.calibration import calibrate as calibrate
 from .pipeline.calibration import calibrate_scanner as calibrate_scanner
+from .pipeline.live import LiveReconstruction as LiveReconstruction
 from .pipeline.samples import sample_scan as sample_scan
 from .preparation.steps import prepare_scan as prepare_scan
 from .projector import Projector as Projector

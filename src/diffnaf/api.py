@@ -56,12 +56,15 @@ def reconstruct(
     variant: Variant | None = None,
     weights: Place | None = None,
     prior: Volume | Place | None = None,
+    tv_weight: float | None = None,
+    start: Volume | Place | None = None,
     beam_hardening: float | Literal["auto"] | None = None,
     corrections: Collection[Correction] | None = None,
     force: bool = False,
     report: Place | None = None,
     difference: Place | None = None,
     device: str | torch.device | None = None,
+    memory: float | None = None,
     seed: int = 0,
     checkpoints: Place | None = None,
     progress: Progress = silent,
@@ -74,8 +77,9 @@ def reconstruct(
     and `weights` are for the methods whose names begin with "diff-". One that the method would ignore is an error.
 
     `size` is the voxels along the longest side and `voxel` their side in mm. `centre` and `extent` make a region of
-    interest, in mm. `grid` takes the place of all four. `fast` refines less; in other methods than the default, it
-    takes TV's weight from the noise.
+    interest, in mm. `grid` takes the place of all four. `fast` refines less, and takes TV's weight from the noise.
+    `tv_weight` fixes that weight, and `start` is a volume to begin from. What needs more than `memory` GB, or than is
+    free, is reconstructed in slabs.
 
     The scan's unknowns are calibrated first, and its `corrections` found and made: some of "blur", "hardening" and
     "scatter". A geometry that then cannot explain the views raises `GeometryError`, unless `force` is set.
@@ -155,8 +159,8 @@ def reconstruct_series(
     `reconstruct_files`.
     """
     join()
-    if any(options.pop(name, None) is not None for name in ("prior", "difference")):
-        raise InputError("A series takes no `prior`, and has no `difference`. Reconstruct those scans one by one.")
+    if any(options.pop(name, None) is not None for name in ("prior", "start", "difference")):
+        raise InputError("A series takes no `prior` or `start`, and has no `difference`. Take scans one by one.")
     job, path, unknowns = Job(**options), Path(output), None if calibrate is None else frozenset(calibrate)
     if water is not None:
         check_water(water)

@@ -1,9 +1,8 @@
-"""One calibration for all the frames of a series."""
+"""One calibration for many scans, such as the frames of a series."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -29,68 +28,69 @@ class _Parts(NamedTuple):
 
 
 class SharedCalibration:
-    """The axis and the physics come from the middle frame, since an object that passes through is in sight there.
+    """The axis and the physics of one scan, for others from the same scanner.
 
-    Each set of sources is aligned in the middle one of the frames in which it fires. Wobble is each frame's own.
+    Each set of sources is aligned once, when it first fires. Wobble is each scan's own.
     """
 
     def __init__(
-        self,
-        geometries: Sequence[Geometry],
-        read: Callable[[int], Problem],
-        beam_hardening: float | str | None,
-        settings: Settings,
+        self, problem: Problem, beam_hardening: float | str | None, settings: Settings, main: Calibration | None = None
     ) -> None:
-        self._read, self._settings, self.middle = read, settings, len(geometries) // 2
-        self.given = (problem := read(self.middle)).scan
-        self._main = calibrated(problem, settings)
+        """`main` is the problem's calibration, if that is at hand."""
+        self.given, self._settings, self._main = problem.scan, settings, main or calibrated(problem, settings)
         found = self._main.problem
-        self.fault = misstated_angles(found, self.given.geometry)
         self._strength = None if beam_hardening is None else hardening_strength(found, beam_hardening)
         # Corrections leave the scale open, and it must not change from frame to frame.
         sums = [scan.line_integrals.sum(dtype=float) for scan in (found.scan, self._main.physics.undone(self.given))]
         self._gain = float(sums[0] / sums[1]) if sums[1] else 1.0
+        self._notes = self._notes_of(self._main, self.given)
+        self._parts = {pattern_of(self.given.geometry): _parts_of(self._main, self._main.axis(self.given.geometry), ())}
 
-        groups = defaultdict[bytes, list[int]](list)
-        for number, geometry in enumerate(geometries):
-            rays = geometry.shifted(-geometry.source).vectors  # which a belt does not change
-            groups[(np.round(rays / geometry.pitch.min(), 2) + 0.0).tobytes()].append(number)
-        self._references = {
-            number: number if "wobble" in self.given.unknowns else min(group, key=lambda n: abs(n - self.middle))
-            for group in groups.values()
-            for number in group
-        }
-        self._parts = cache(self._parts_in)
+    @cached_property
+    def fault(self) -> str | None:
+        return misstated_angles(self._main.problem, self.given.geometry)
 
-    def applied(self, number: int) -> Calibration:
-        problem, parts = self._without_parts(number), self._parts(self._references[number])
-        scan = Physics(scales=parts.scales).undone(problem.scan).needing(()).noting(*parts.notes)
-        geometry = scan.geometry
+    def applied(self, problem: Problem, reference: Callable[[], Problem] | None = None) -> Calibration:
+        """`reference` gives a scan by the same sources that shows them better."""
+        pattern, problem = pattern_of(problem.scan.geometry), self._without_parts(problem)
+        if "wobble" in self.given.unknowns:
+            parts = self._parts_in(problem)
+        elif pattern in self._parts:
+            parts = self._parts[pattern]
+        else:
+            parts = self._parts[pattern] = self._parts_in(self._without_parts(reference()) if reference else problem)
+        notes, geometry = self._notes + parts.notes, problem.scan.geometry
+        scan = Physics(scales=parts.scales).undone(problem.scan).needing(()).noting(*notes)
         problem = problem.with_scan(
             scan.placed(type(geometry)(geometry.vectors + parts.moves, geometry.detector_shape))
         )
         if self._strength is not None:
             problem = with_hardening_corrected(problem, self._strength)
-        return Calibration(problem, replace(self._main.physics, scales=parts.scales), parts.notes, parts.doubts)
+        return Calibration(problem, replace(self._main.physics, scales=parts.scales), notes, parts.doubts)
 
-    def _without_parts(self, number: int) -> Problem:
-        problem = self._read(number)
+    def _without_parts(self, problem: Problem) -> Problem:
         scan = replace(self._main.physics, scales=()).undone(problem.scan)
-        scan = replace(scan, line_integrals=self._gain * scan.line_integrals)
+        scan = scan if self._gain == 1 else replace(scan, line_integrals=self._gain * scan.line_integrals)
         return problem.with_scan(scan.placed(self._main.axis(scan.geometry)))
 
-    def _parts_in(self, number: int) -> _Parts:
-        found, stated, notes = self._main, self._main.axis(self.given.geometry), self._notes_of(self._main, self.given)
-        if number != self.middle:
-            problem = self._without_parts(number)
-            scan = _leaving_only_parts(problem.scan, self.given)
-            found, stated = calibrated(problem.with_scan(scan), self._settings), scan.geometry
-            notes += self._notes_of(found, scan)
-        return _Parts(found.problem.scan.geometry.vectors - stated.vectors, found.physics.scales, notes, found.doubts)
+    def _parts_in(self, problem: Problem) -> _Parts:
+        scan = _leaving_only_parts(problem.scan, self.given)
+        found = calibrated(problem.with_scan(scan), self._settings)
+        return _parts_of(found, scan.geometry, self._notes_of(found, scan))
 
     @staticmethod
     def _notes_of(calibration: Calibration, given: Scan) -> tuple[str, ...]:
         return calibration.problem.scan.notes[len(given.notes) :]
+
+
+def pattern_of(geometry: Geometry) -> bytes:
+    """The same wherever the same sources fire at the same panels. A belt does not change it."""
+    rays = geometry.shifted(-geometry.centre).vectors
+    return (np.round(rays / geometry.pitch.min(), 2) + 0.0).tobytes() + repr(geometry.detector_shape).encode()
+
+
+def _parts_of(found: Calibration, stated: Geometry, notes: tuple[str, ...]) -> _Parts:
+    return _Parts(found.problem.scan.geometry.vectors - stated.vectors, found.physics.scales, notes, found.doubts)
 
 
 def _leaving_only_parts(scan: Scan, given: Scan) -> Scan:

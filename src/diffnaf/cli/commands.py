@@ -80,6 +80,10 @@ def reconstruct(
         Path | None, Option(help="A volume of a good part or of an earlier scan, or an STL model in mm. Any pose.")
     ] = None,
     difference: Annotated[str | None, Option(help="A file for the volume less the prior in its place.")] = None,
+    tv_weight: Annotated[
+        float | None, Option(help="TV's weight, as an earlier run's record gives it. Default: cross-validate.")
+    ] = None,
+    start: Annotated[Path | None, Option(help="A volume to begin from, in the same place.")] = None,
     values: Values = None,
     calibrate: Annotated[
         str | None,
@@ -98,6 +102,10 @@ def reconstruct(
     ] = None,
     water: Annotated[float | None, Option(help="Water's attenuation in 1/mm, to write Hounsfield units.")] = None,
     device: Device = None,
+    memory: Annotated[
+        float | None,
+        Option(help="GB that each process may use. A larger volume is made in slabs. Default: what is free."),
+    ] = None,
     seed: Seed = 0,
 ) -> None:
     """Reconstruct scans into volumes of attenuation in 1/mm. The same command resumes a run that was stopped."""

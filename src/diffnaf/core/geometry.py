@@ -179,6 +179,12 @@ class Geometry:
         vectors[:, 1] -= (left_over[0] * self.row_step + left_over[1] * self.column_step) / 2
         return type(self)(vectors, (rows, columns))
 
+    def with_rows(self, rows: range) -> Self:
+        """Some of the rows, which may go on beyond the panels."""
+        height, width = self.detector_shape
+        moved = self.with_panels_moved((rows.start + rows.stop - height) / 2 * self.row_step)
+        return type(self)(moved.vectors, (len(rows), width))
+
     def shifted(self, by: ArrayLike) -> Self:
         """Sources and panels moved by one vector, or by one for each view."""
         shifts = np.asarray(by)[..., None, :] * np.array([1, 1, 0, 0])[:, None]

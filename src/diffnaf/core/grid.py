@@ -77,11 +77,11 @@ class Grid:
         place = np.subtract(point, self.corner) / self.voxel + 1e-6
         return np.clip(place, 0, np.subtract(self.shape, 1)).astype(int).tolist()
 
-    def slice(self, axis: int, number: int) -> Self:
-        """One layer of voxels across an axis."""
+    def slices(self, axis: int, numbers: range) -> Self:
+        """These layers of voxels across an axis."""
         across = np.arange(3) == axis
-        centre = np.where(across, self.axes()[axis][number], self.centre)
-        return type(self)(np.where(across, 1, self.shape), self.voxel, centre)
+        centre = np.where(across, self.corner + np.multiply(self.voxel, numbers.start + numbers.stop) / 2, self.centre)
+        return type(self)(np.where(across, len(numbers), self.shape), self.voxel, centre)
 
     def around(self, points: NDArray[np.float64], margin: float) -> Self:
         """As many voxels about [n, 3] points, in a box that is `margin` of the present ones wider than they spread."""

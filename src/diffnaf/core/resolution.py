@@ -14,7 +14,7 @@ _WIDEST_PIXEL_IN_VOXELS = 0.8
 _FINEST_PIXEL_IN_VOXELS, _BEST_PIXEL_IN_VOXELS = 0.65, 0.7
 _PROJECTOR_BLUR_IN_VOXELS = 0.4
 _WIDTH_PER_DEVIATION = 2.355  # of a Gaussian, at half maximum
-_FEW_ROWS = 8
+_FEW_ROWS, _SPARE_ROWS = 8, 3
 _REPEATED_IN_VOXELS = 1.5
 _REPEATED_WEIGHT = 0.25  # low enough for a guess, which tells nothing of the noise
 
@@ -69,6 +69,16 @@ def overhang(geometry: Geometry, grid: Grid) -> tuple[int, int]:
     reach = np.abs(places - (shape - 1) / 2).max((0, 1))
     rows, columns = np.clip(reach - shape / 2 + 1, 0, shape).astype(int).tolist()
     return rows, columns
+
+
+def rows_that_see(geometry: Geometry, grid: Grid, beyond: int = 0) -> range:
+    """Those that the grid's shadow falls on in any view, with a few to spare, up to so many `beyond` the panels."""
+    rows, _, depths = geometry.locate(grid.corners())
+    lowest, end = -beyond, geometry.detector_shape[0] + beyond
+    if (depths <= 0).any():
+        return range(lowest, end)
+    first = int(np.clip(rows.min() - _SPARE_ROWS, lowest, end - 1))
+    return range(first, int(np.clip(rows.max() + 1 + _SPARE_ROWS, first + 1, end)))
 
 
 def match_to_grid(scan: Scan, grid: Grid, more: float = 0.0) -> Scan:

@@ -135,6 +135,11 @@ class Scan:
         geometry = self.geometry.transposed()
         return replace(self, geometry=geometry, line_integrals=self.line_integrals.mT, weights=self.weights.mT)
 
+    def with_rows(self, rows: range) -> Self:
+        """Beyond the panels, the outer rows go on."""
+        images = {name: getattr(self, name).take(rows, 1, mode="clip") for name in ("line_integrals", "weights")}
+        return self._with(geometry=self.geometry.with_rows(rows), **images)
+
     def binned(self, factors: tuple[int, int]) -> Self:
         """Weighted means over blocks of (rows, columns) pixels. A remainder at the far edges is dropped."""
         if factors == (1, 1):

@@ -43,7 +43,9 @@ class Volume:
         """Across x, y and z, each one voxel thick, through the middle or a point in mm."""
         index = self.grid.index_at(self.grid.centre if point is None else point)
         return [
-            replace(self, values=self.values.take([number], axis), grid=self.grid.slice(axis, number))
+            replace(
+                self, values=self.values.take([number], axis), grid=self.grid.slices(axis, range(number, number + 1))
+            )
             for axis, number in enumerate(index)
         ]
 
@@ -53,13 +55,14 @@ class Volume:
 
         return torch.from_numpy(self.values).to(device)
 
-    def in_hounsfield_units(self, water: float) -> Self:
+    def in_hounsfield_units(self, water: float, in_place: bool = False) -> Self:
         """`water` is water's attenuation in 1/mm, in the scan's beam."""
         check_water(water)
         if self.record.get("unit") == "HU":
             raise InputError("The volume is already in Hounsfield units.")
         record = self.record | {"unit": "HU", "water_per_mm": water}
-        return replace(self, values=self.values * np.float32(1000 / water) - 1000, record=record)
+        values = np.multiply(self.values, np.float32(1000 / water), out=self.values if in_place else None)
+        return replace(self, values=np.subtract(values, 1000, out=values), record=record)
 
 
 def check_water(water: float) -> None:

@@ -129,6 +129,11 @@ class DataTerm:
         residual = self.residual(volume)
         return float((residual * self.weigh(residual)).sum()) / 2
 
+    def best_scale(self, volume: Tensor) -> float:
+        """The multiple of the volume that fits best."""
+        weighed = self.weigh(seen := self.model(volume))
+        return float(((weighed * self.measured).sum() / (weighed * seen).sum()).nan_to_num(0, 0, 0).clamp(min=0))
+
     def gradient(self, volume: Tensor, views: slice = slice(None)) -> Tensor:
         """The gradient at a volume, or its estimate from some of the views."""
         model = self.model[views]

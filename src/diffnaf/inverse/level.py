@@ -34,9 +34,16 @@ class Level:
     `data` and `noise` are in units of `unit`, the object's typical attenuation, which is 0 for an empty scan.
     """
 
-    def __init__(self, scan: Scan, grid: Grid, device: torch.device, noisy: Callable[[], Scan] | None = None) -> None:
-        """`noisy` gives the same rays with their noise alone, where that is not white."""
-        self.scan, self.grid, self.device = scan, grid, device
+    def __init__(
+        self,
+        scan: Scan,
+        grid: Grid,
+        device: torch.device,
+        noisy: Callable[[], Scan] | None = None,
+        whole: "Level | None" = None,
+    ) -> None:
+        """`noisy` gives the same rays with their noise alone, if that is not white. A part has the `whole`'s unit."""
+        self.scan, self.grid, self.device, self.whole = scan, grid, device, whole
         self._noisy = noisy or partial(noise_alone, scan)
         self.kept, self.withheld = split_views(len(scan))
 
@@ -53,10 +60,9 @@ class Level:
         """The deviation of the data term's gradient."""
         return self.data.gradient_deviation(self.matched_noise()) / (self.unit or 1)
 
-    @cached_property
     def halved(self) -> "Level":
         """The same box, in voxels twice the size."""
-        return Level(self.scan, self.grid.with_shape(np.ceil(np.divide(self.grid.shape, 2))), self.device)
+        return Level(self.scan, self.grid.with_shape(np.ceil(np.divide(self.grid.shape, 2))), self.device, whole=self)
 
     def matched_noise(self) -> Images:
         """A sample of the noise in the views that the data term holds, in line integrals."""
@@ -74,7 +80,7 @@ class Level:
     def _scaled(self) -> tuple[DataTerm, float]:
         views = self.matched()
         data = DataTerm(model_of(views, self.grid), views, self.device)
-        unit = data.typical_attenuation()
+        unit = self.whole.unit if self.whole else data.typical_attenuation()
         return data.in_units_of(unit or 1), unit
 
 

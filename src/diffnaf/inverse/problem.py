@@ -33,7 +33,7 @@ class Problem:
     @cached_property
     def views(self) -> Scan:
         """With rows along the source's travel, and binned where pixels are much finer than the voxels."""
-        return thickened(self._binned(), self.wanted)
+        return thickened(self._binned, self.wanted)
 
     @property
     def working_grid(self) -> Grid:
@@ -49,7 +49,7 @@ class Problem:
         if not holds_all:
             log.info("What lies further out is fitted coarsely, and taken out of the views.")
             views = without_surroundings(views, grid, self._settings)
-        return Level(views, grid, self._settings.device, partial(self._noise_in, views))
+        return Level(views, grid, self._settings.device, partial(_noise_in, views, self._binned, self.wanted))
 
     @property
     def sampled(self) -> NDArray[np.intp]:
@@ -78,8 +78,16 @@ class Problem:
         fine = self.fine
         fewer = type(self)(self.scan[fine.kept], self.wanted, self._settings)
         views, fewer._reach = fine.scan[fine.kept], self._reach
-        fewer.fine = Level(views, fine.grid, fine.device, partial(fewer._noise_in, views))
+        fewer.fine = Level(views, fine.grid, fine.device, partial(_noise_in, views, fewer._binned, self.wanted))
         return fewer
+
+    def part(self, wanted: Grid, fine: Level | None = None) -> Self:
+        """Some of the same voxels. A fit needs a level that shows only what lies about them, and works on its grid."""
+        part = type(self)(self.scan, wanted, self._settings)
+        part.views = self.views
+        if fine:
+            part.fine, part._reach = fine, (fine.grid, True)
+        return part
 
     def crop(self, values: Tensor) -> Tensor:
         """From the working grid to the wanted one."""
@@ -87,17 +95,20 @@ class Problem:
         return values.detach()[tuple(map(slice, margin, margin + self.wanted.shape))]
 
     def cropped_array(self, values: Tensor) -> np.ndarray:
-        return self.crop(values).contiguous().cpu().numpy()
+        """Values that need no cropping are not copied, since they may lie on disk."""
+        return (values.detach() if values.shape == self.wanted.shape else self.crop(values).contiguous()).cpu().numpy()
 
+    @cached_property
     def _binned(self) -> Scan:
         return bin_to_grid(upright(self.scan), self.wanted)
-
-    def _noise_in(self, views: Scan) -> Scan:
-        """Rows that were repeated repeat their noise, and columns that were guessed have none."""
-        noise = thickened(noise_alone(self._binned()), self.wanted).line_integrals
-        guessed = (views.geometry.detector_shape[1] - noise.shape[2]) // 2
-        return replace(views, line_integrals=np.pad(noise, ((0, 0), (0, 0), (guessed, guessed))))
 
     @cached_property
     def _reach(self) -> tuple[Grid, bool]:
         return working_grid(self.views, self.wanted)
+
+
+def _noise_in(views: Scan, binned: Scan, wanted: Grid) -> Scan:
+    """Rows that were repeated repeat their noise, and columns that were guessed have none."""
+    noise = thickened(noise_alone(binned), wanted).line_integrals
+    guessed = (views.geometry.detector_shape[1] - noise.shape[2]) // 2
+    return replace(views, line_integrals=np.pad(noise, ((0, 0), (0, 0), (guessed, guessed))))

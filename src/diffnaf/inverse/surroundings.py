@@ -1,7 +1,6 @@
 """Take what lies far outside a grid out of the views, so that a fit need not model it finely."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -15,7 +14,7 @@ from diffnaf.inverse.level import Level
 from diffnaf.inverse.truncation import extrapolated, is_truncated, object_box, widened
 from diffnaf.inverse.tv_fit import TvFit, weight_for_noise
 from diffnaf.projector import Projector
-from diffnaf.runtime.progress import Progress, quiet
+from diffnaf.runtime.progress import prefixed, quiet
 from diffnaf.runtime.settings import Settings
 
 _AFFORDABLE_VOXELS = 128**3
@@ -46,14 +45,10 @@ def without_surroundings(scan: Scan, grid: Grid, settings: Settings) -> Scan:
     coarse = bin_to_grid(coarse, whole)
     truncated = is_truncated(coarse)
     level = Level(extrapolated(coarse) if truncated else coarse, whole, settings.device)
-    weight, progress = max(weight_for_noise(level.noise), _WEAKEST_WEIGHT), partial(_renamed, settings.progress)
+    weight, progress = max(weight_for_noise(level.noise), _WEAKEST_WEIGHT), prefixed(settings.progress, "Surroundings")
     with quiet():
         values = TvFit(level, Settings(settings.device, progress=progress, tv_weight=weight)).attenuation()
     return without_outside(_completed(scan, values, whole, grid) if truncated else scan, values, whole, grid)
-
-
-def _renamed(progress: Progress, stage: str, done: int, total: int) -> None:
-    progress("Fitting the surroundings", done, total)
 
 
 def _completed(scan: Scan, values: torch.Tensor, whole: Grid, grid: Grid) -> Scan:

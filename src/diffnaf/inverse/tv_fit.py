@@ -9,7 +9,7 @@ from torch.nn.functional import interpolate
 
 from diffnaf.core.geometry import Views
 from diffnaf.inverse.level import Level
-from diffnaf.inverse.variation import Iterate, descend
+from diffnaf.inverse.variation import Iterate, descend, total_variation
 from diffnaf.runtime.progress import steps
 from diffnaf.runtime.settings import Settings
 
@@ -64,7 +64,8 @@ class TvFit:
                 start, self._trial = start.with_all_views(self.level.data, self.level.kept), None
             if all_views:
                 count = self.iterations = settings.iterations or count
-            found = settings.keep(stage, lambda: self._descended(all_views, self.weight, stage, count, start))
+            parts = 1 if all_views else 3  # nothing goes on from the last fit's duals
+            found = settings.keep(stage, lambda: self._descended(all_views, self.weight, stage, count, start)[:parts])
             self._volumes[all_views], self._trial = found[0], None if all_views else Iterate(*found)
         return self._volumes[all_views]
 
@@ -83,11 +84,17 @@ class TvFit:
     def _first_guess(self, views: Views, weight: float) -> Tensor:
         """What the views leave open takes many steps to fill, and those cost an eighth in voxels twice the size."""
         level, given = self.level, self._settings.start
-        if given:
-            return given(level.grid) / (level.unit or 1)
-        data = level.halved.data.in_units_of((level.unit or 1) / (level.halved.unit or 1))[views]
-        coarse = descend(data, weight, range(_COARSE_ITERATIONS)).volume
-        return interpolate(coarse[None, None], level.grid.shape, mode="trilinear")[0, 0]
+        coarse = descend(level.halved().data[views], weight, range(_COARSE_ITERATIONS)).volume
+        guess = interpolate(coarse[None, None], level.grid.shape, mode="trilinear")[0, 0]
+        if given is None:
+            return guess
+        # A few steps would not rid the volume of another object, so the given one has to fit better.
+        data, start = level.data[views], torch.from_numpy(given(level.grid)).to(guess)
+        start *= data.best_scale(start)
+        costs = [data.value(each) + weight * total_variation(each, level.grid) for each in (start, guess)]
+        if costs[0] > costs[1]:
+            log.info("The `start` fits the views worse than a rough first guess, and is not used.")
+        return guess if costs[0] > costs[1] else start
 
     def _search(self) -> list[Tensor]:
         """Walk downhill in the withheld views' error, and take the bottom of a parabola through the lowest three.

@@ -115,7 +115,7 @@ def check_volume_size(path: Path, shape: Iterable[int]) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A draft's path, which takes the place of `path` only if the block succeeds."""
-    with _writing(path):
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f"{_DRAFT}{_machine()}-{os.getpid()}-", dir=path.parent) as folder:
             draft = Path(folder) / path.name
@@ -128,15 +128,20 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def check_writable(path: Path) -> None:
     """Fail now, rather than after the work, if no file can be written here."""
-    with _writing(path):
+    with writing(path):
         if path.is_dir():
             raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
-        tempfile.TemporaryFile(dir=next(parent for parent in path.absolute().parents if parent.exists())).close()
+        tempfile.TemporaryFile(dir=nearest_folder(path)).close()
     clear_drafts(path.parent)
 
 
+def nearest_folder(path: Path) -> Path:
+    """The first above it that exists."""
+    return next(parent for parent in path.absolute().parents if parent.exists())
+
+
 def remove(path: Path) -> None:
-    with _writing(path):
+    with writing(path):
         path.unlink(missing_ok=True)
 
 
@@ -158,7 +163,7 @@ def _machine() -> str:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     """Every write passes here."""
     try:
         if (known := _inputs.get()) and known.intersection(map(_identity, [path, *path.glob("*")])):

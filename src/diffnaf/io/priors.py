@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial.transform import RigidTransform
 
 from diffnaf.core.errors import InputError
 from diffnaf.core.grid import Grid
@@ -32,12 +33,15 @@ class GivenPrior:
             return volume
         return VolumePrior(replace(volume, grid=grid) if volume.grid == Grid(grid.shape) else volume)
 
+    def where_it_lies(self, grid: Grid) -> np.ndarray:
+        return self.for_grid(grid).placed(RigidTransform.identity(), grid)
 
-def load_prior(prior: Volume | str | PathLike[str]) -> GivenPrior:
+
+def load_prior(prior: Volume | str | PathLike[str], option: str = "prior") -> GivenPrior:
     content, name = (prior, None) if isinstance(prior, Volume) else (_read(Path(prior)), Path(prior).name)
     numbers, grid = (content.values, content.grid) if isinstance(content, Volume) else (content.triangles, None)
     if not (np.isfinite(numbers).all() and np.ptp(numbers)):
-        raise InputError("The `prior` shows no object. Give a volume of finite numbers that are not all the same.")
+        raise InputError(f"The `{option}` shows no object. Give a volume of finite numbers that are not all the same.")
     digest = hashlib.sha256(np.ascontiguousarray(numbers).data)
     digest.update(repr(grid).encode())
     return GivenPrior(name, digest.hexdigest(), content)

@@ -7,12 +7,12 @@ from math import prod
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
+from diffnaf.core.resolution import binning_for
 from diffnaf.core.scan import Scan
 from diffnaf.inverse.problem import Problem
 from diffnaf.methods.diff_naf import drpr
@@ -31,11 +31,11 @@ from diffnaf.methods.plus.prediction import LARGEST_TILE
 from diffnaf.methods.result import Result
 from diffnaf.methods.sart import sart
 from diffnaf.methods.tv import tv
-from diffnaf.runtime.devices import free_memory
 from diffnaf.runtime.memory import require_memory
 from diffnaf.runtime.settings import Settings
 
-_BYTES_PER_PIXEL = 36
+_BYTES_PER_CELL = 16  # a view's intermediate image has about four for each voxel of a slice
+_OF_TV = frozenset({"iterations", "prior", "tv_weight", "start"})
 _OF_FIELDS = frozenset({"iterations", "seconds", "published"})
 _OF_DRPR = frozenset({"rounds", "weights", "new_views", "labels", "pseudo_weight"})
 
@@ -53,19 +53,20 @@ class Method:
     fits: bool = True
     bytes_per_tile_voxel: int = 0
     shipped_weights: Path | None = None
+    bytes_per_pixel: int = 36
 
-    def require_room(self, views: Geometry, grid: Grid, working: Grid, device: torch.device) -> None:
-        available = free_memory(device)
-        # A coarser grid may also bin the views, but a size that fits without that is certain to.
-        smaller = (share for share in 0.95 ** np.arange(400) if self._bytes_needed(views, working, share) < available)
-        cure = f"Use `size` {max(int(max(grid.shape) * next(smaller, 0)), 1)} or less, or fewer `views`."
-        require_memory(self._bytes_needed(views, working, 1.0), f"A volume of {grid}", cure, available)
+    def require_room(self, views: Geometry, grid: Grid, working: Grid, room: float) -> None:
+        """For the whole volume at once, in so many bytes."""
+        shares = (share for share in 0.95 ** np.arange(400) if self.bytes_needed(views, working, share) < room)
+        if (needed := self.bytes_needed(views, working)) > room:
+            cure = f"Use `size` {max(int(max(grid.shape) * next(shares, 0)), 1)} or less, or fewer `views`."
+            require_memory(needed, f"A volume of {grid}", cure, room)
 
-    def _bytes_needed(self, views: Geometry, grid: Grid, share: float) -> float:
-        """On a grid with this share of the voxels along each side."""
-        voxels = grid.count * share**3
-        # A view's intermediate image has about four cells for each voxel of a slice.
-        for_views = len(views) * (_BYTES_PER_PIXEL * prod(views.detector_shape) + 16 * voxels ** (2 / 3))
+    def bytes_needed(self, views: Geometry, grid: Grid, share: float = 1.0) -> float:
+        """With this share of the voxels along each side. That may bin the views further, which is not counted on."""
+        voxels, sides = grid.count * share**3, np.sort(grid.shape) * share
+        pixels = prod(np.floor_divide(views.detector_shape, binning_for(views, grid)).tolist())
+        for_views = len(views) * (self.bytes_per_pixel * pixels + _BYTES_PER_CELL * sides[0] * sides[2])
         return self.bytes_per_voxel * voxels + self.bytes_per_tile_voxel * min(voxels, LARGEST_TILE) + for_views
 
 
@@ -73,15 +74,16 @@ METHODS = {
     "diff-naf-plus": Method(
         diff_naf_plus,
         60,
-        frozenset({"iterations", "rounds", "weights", "prior"}),
+        _OF_TV | {"rounds", "weights"},
         bytes_per_tile_voxel=130,
         shipped_weights=volume_refiner.SHIPPED_WEIGHTS,
     ),
-    "tv": Method(tv, 100, frozenset({"iterations", "prior"})),
+    "tv": Method(tv, 100, _OF_TV),
     "sart": Method(sart, 32, frozenset({"iterations"})),
     "fdk": Method(fdk, 20, frozenset(), fits=False),
 }
 DEFAULT_METHOD = "diff-naf-plus"
+IN_SLABS = tuple(METHODS)  # fields, which are added below, are fitted whole
 
 
 def add_method(name: str, run: Callable[[Scan, Grid, Settings], Tensor], bytes_per_voxel: int = 100) -> None:

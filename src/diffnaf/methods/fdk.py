@@ -7,7 +7,7 @@ from torch import Tensor
 from diffnaf.core.circular_scans import FURTHEST_AXIS_ON_AN_ARC, Arc, half_fan_overlap, require_centred, require_circle
 from diffnaf.core.geometry import Floats, Geometry, Orbit
 from diffnaf.core.grid import Grid
-from diffnaf.core.resolution import overhang, upright
+from diffnaf.core.resolution import lies_on_its_side, overhang, rows_that_see
 from diffnaf.core.scan import Images
 from diffnaf.inverse.data_term import filter_rows, padded_length
 from diffnaf.inverse.problem import Problem
@@ -35,27 +35,24 @@ def fdk(problem: Problem, settings: Settings) -> Result:
         scan = extrapolated(scan, _FAINTEST_EDGE)
     # A voxel that a view misses, in whole or in part, would lack that view's share: of the filter's tails too.
     more = overhang(scan.geometry, grid)
-    rows, columns = np.add(scan.geometry.detector_shape, np.multiply(2, more)).tolist()
-    geometry = Geometry(scan.geometry.vectors, (rows, columns))
+    rows, columns = rows_that_see(scan.geometry, grid, more[0]), scan.geometry.detector_shape[1] + 2 * more[1]
+    geometry = Geometry(scan.geometry.with_rows(rows).vectors, (len(rows), columns))
     projector, volume = Projector(geometry, grid), torch.zeros(grid.shape, device=settings.device)
     ramp = _ramp(columns, settings.device)
     for batch in steps(settings.progress, "FDK", -(-len(scan) // _VIEWS_PER_BATCH)):
         views = slice(batch * _VIEWS_PER_BATCH, (batch + 1) * _VIEWS_PER_BATCH)
         before, after = _weights(geometry[views], orbit, arc, views, grid)
-        weighed = torch.from_numpy(_padded(filled(scan[views]), *more) * before).to(settings.device)
+        images = np.pad(filled(scan[views].with_rows(rows)), ((0, 0), (0, 0), (more[1], more[1])))  # with air
+        weighed = torch.from_numpy(images * before).to(settings.device)
         volume += projector[views].adjoint(filter_rows(weighed, ramp) * torch.from_numpy(after).to(settings.device))
-    volume *= torch.from_numpy(_in_measured_slab(upright(problem.scan).geometry, orbit, grid)).to(settings.device)
+    volume *= torch.from_numpy(_in_measured_slab(problem.scan.geometry, orbit, grid)).to(settings.device)
     settings.budget.show_volume("FDK", volume.clone, finished=True)
     return Result(volume)
 
 
-def _padded(images: Images, rows: int, columns: int) -> Images:
-    """The outer rows go on along the axis, and air lies to the sides."""
-    return np.pad(np.pad(images, ((0, 0), (rows, rows), (0, 0)), "edge"), ((0, 0), (0, 0), (columns, columns)))
-
-
 def _in_measured_slab(geometry: Geometry, orbit: Orbit, grid: Grid) -> np.ndarray:
     """[x, y, z]: whether a voxel reaches between the heights at which the detector's edges pass the axis."""
+    geometry = geometry.transposed() if lies_on_its_side(geometry) else geometry
     height, width = geometry.detector_shape
     depth = geometry.locate([orbit.centre])[2]
     edges = depth * (geometry.rays([-0.5, height - 0.5], (width - 1) / 2) @ orbit.axis)

@@ -24,8 +24,7 @@ _LEAST_DEPTH = 1e-4
 def sart(problem: Problem, settings: Settings) -> Result:
     """`iterations` sweeps through the views in random order, keeping attenuation at 0 or more."""
     scan, grid = problem.fine.matched(), problem.fine.grid
-    projector = Projector(scan.geometry, grid)
-    volume = settings.start(grid) if settings.start else torch.zeros(grid.shape, device=settings.device)
+    projector, volume = Projector(scan.geometry, grid), torch.zeros(grid.shape, device=settings.device)
     measured, usable = (torch.from_numpy(each).to(settings.device) for each in (scan.line_integrals, scan.weights > 0))
     # A ray that only grazes the volume would turn its noise into huge values there.
     box = grid.with_shape(np.minimum(grid.shape, _SIZE_FOR_LENGTHS))

@@ -3,7 +3,9 @@
 import logging
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +22,10 @@ from diffnaf.pipeline.job import Job
 from diffnaf.pipeline.receipts import Outputs, Receipt, receipt_of
 from diffnaf.pipeline.reconstruction import Reconstruction, run_job
 from diffnaf.pipeline.shared_grids import shared_boxes
+from diffnaf.pipeline.slab_plan import Spread, can_be_cut, turns_for
+from diffnaf.pipeline.slabs import ShareDone
 from diffnaf.preparation.radiographs import Values
-from diffnaf.runtime.ranks import gathered, own_share
+from diffnaf.runtime.ranks import gathered, own_share, rank, rank_count
 
 log = logging.getLogger(__name__)
 
@@ -56,11 +60,14 @@ class Batch:
             if report:
                 check_writable(report)
         boxes, failed = shared_boxes(sources, self.job, self.views, self.read), []
-        for number in own_share(len(scans)):
+        # Several scans are shared out whole. One alone is shared in slabs.
+        sharers = rank_count() if _NAME not in self.output and can_be_cut(self.job) else 1
+        for number in own_share(len(scans)) if sharers == 1 else [0]:
             if _NAME in self.output:
                 log.info("Scan %d of %d: %s", number + 1, len(scans), scans[number])
             try:
-                self._make(scans[number], sources[number], outputs[number], boxes.get(number))
+                with suppress(ShareDone):
+                    self._make(scans[number], sources[number], outputs[number], boxes.get(number), sharers)
             except Exception as error:  # whatever is wrong with one scan, the rest are still wanted
                 if _NAME not in self.output:
                     raise
@@ -75,6 +82,18 @@ class Batch:
 
     def read(self, source: Source, box: Grid | None) -> Scan:
         return source.read(self.views, binning_at(source.geometry[source.chosen(self.views)], self._grid(source, box)))
+
+    def _first_views(self, source: Source, box: Grid | None, sharers: int) -> tuple[Scan, Spread]:
+        """All of them, or if they would not fit, the first of several sets that are each spread over the scan."""
+        chosen, grid = source.chosen(self.views), self._grid(source, box)
+        binning = binning_at(geometry := source.geometry[chosen], grid)
+        turns = turns_for(self.job, geometry.binned(binning), self.job.settings().room())
+        if (turns := max(gathered(turns)) if sharers > 1 else turns) == 1:
+            return self.read(source, box), Spread()
+        first, *others = (partial(replace(source, frame=chosen[n::turns]).read, None, binning) for n in range(turns))
+        note = f"The views are read in {turns} turns. Calibration, the checks and any report rest on the first."
+        log.info("%s", note)
+        return first().noting(note), Spread(other_views=others, view_count=len(chosen))
 
     def _grid(self, source: Source, box: Grid | None) -> Grid:
         return self.job.grid_for(source.geometry[source.chosen(self.views)], source.description.grid, box)
@@ -109,13 +128,15 @@ class Batch:
             protect_all_of(path, lambda file: receipt_of(file).exists())
             return error
 
-    def _make(self, place: Path, source: Source | Exception, outputs: Outputs, shared: Grid | None) -> None:
+    def _make(
+        self, place: Path, source: Source | Exception, outputs: Outputs, shared: Grid | None, sharers: int
+    ) -> None:
         """`shared` is the box that the scan has in common with others."""
         if isinstance(source, Exception):
             raise source
         output, report, difference = outputs
         box = (shared or stated_box(source, self.views)) if self.job.needs_box(source.description.grid) else None
-        scan, work = self.read(source, box), output.with_name(output.name + WORK_SUFFIX)
+        (scan, spread), work = self._first_views(source, box, sharers), output.with_name(output.name + WORK_SUFFIX)
         placed = self.job.on(self._grid(source, box))
         receipt = Receipt(source.description.path, scan, placed, self.water, outputs) if _NAME in self.output else None
         if receipt and receipt.is_finished():
@@ -123,8 +144,12 @@ class Batch:
             return
         own = {"scans": [place], "output": output, "difference": difference, "grid": placed.grid if shared else None}
         on_refusal = (lambda refused: self.write_report(refused, report, own)) if report else None
-        done = run_job(scan, replace(placed if shared else self.job, checkpoints=work), on_refusal, box)
-        save_volume(done.volume if self.water is None else done.volume.in_hounsfield_units(self.water), output)
+        spread = replace(spread, output=output, sharers=sharers)
+        done = run_job(scan, replace(placed if shared else self.job, checkpoints=work), on_refusal, box, spread)
+        if rank() and sharers > 1:  # it was too thin to share
+            return
+        in_place = done.overview is not None  # the report has a volume of its own then, and a copy might not fit
+        save_volume(done.volume.in_hounsfield_units(self.water, in_place) if self.water else done.volume, output)
         log.info("Wrote %s", output)
         if difference:
             save_volume(done.difference(), difference)

@@ -52,8 +52,10 @@ def stage_path(folder: Path, job: str, stage: str) -> Path:
 class Checkpoints:
     """A `Keep` that stores in a folder. A stage depends on the job and its name alone, so any may be missing."""
 
-    def __init__(self, folder: Path, job: str, device: torch.device) -> None:
-        self._folder, self._job, self._device, self._began = folder, job, device, time.monotonic()
+    def __init__(self, folder: Path, job: str, device: torch.device, at_once: bool = False) -> None:
+        """Short jobs store nothing, unless they are to do so `at_once`."""
+        self._folder, self._job, self._device = folder, job, device
+        self._began = -np.inf if at_once else time.monotonic()
 
     def __call__(self, stage: str, make: Callable[[], Sequence[Tensor]]) -> Sequence[Tensor]:
         path = stage_path(self._folder, self._job, stage)

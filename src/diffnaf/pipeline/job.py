@@ -40,10 +40,13 @@ class Job:
     variant: Variant | None = None
     weights: str | PathLike[str] | None = None
     prior: GivenPrior | Volume | str | PathLike[str] | None = None
+    tv_weight: float | None = None
+    start: GivenPrior | Volume | str | PathLike[str] | None = None
     beam_hardening: float | Literal["auto"] | None = None
     corrections: Collection[Correction] | None = None
     force: bool = False
     device: str | torch.device | None = None
+    memory: float | None = None
     seed: int = 0
     checkpoints: str | PathLike[str] | None = None
     progress: Progress = silent
@@ -56,16 +59,16 @@ class Job:
             raise InputError("Give either a grid, or its size, voxel, centre and extent.")
         if self.corrections is not None:  # in one order, since checkpoints are keyed on it
             object.__setattr__(self, "corrections", tuple(sorted(checked_corrections(self.corrections))))
-        given = {
-            name for name in ("iterations", "rounds", "seconds", "weights", "prior") if getattr(self, name) is not None
-        }
+        optional = "iterations", "rounds", "seconds", "weights", "prior", "tv_weight", "start"
+        given = {name for name in optional if getattr(self, name) is not None}
         given |= {name for name, value in vars(self.variant or Variant()).items() if value != getattr(Variant, name)}
         given |= {"published"} if self.published else set()
         if ignored := given - METHODS[self.name].options:
             takers = ", ".join(name for name, method in METHODS.items() if min(ignored) in method.options)
             raise InputError(f"{self.name} has no use for `{min(ignored)}`. Leave it out, or use one of {takers}.")
-        if not (self.prior is None or isinstance(self.prior, GivenPrior)):  # read once for all scans
-            object.__setattr__(self, "prior", load_prior(self.prior))
+        for name in "prior", "start":  # read once for all scans
+            if not isinstance(value := getattr(self, name), GivenPrior | None):
+                object.__setattr__(self, name, load_prior(value, name))
 
     @property
     def name(self) -> str:
@@ -99,9 +102,12 @@ class Job:
             self.progress,
             published=self.published,
             variant=self.variant or Variant(),
+            tv_weight=self.tv_weight,
+            start=self.start.where_it_lies if isinstance(self.start, GivenPrior) else None,
+            memory=self.memory,
             budget=Budget(self.seconds, self.observer, lambda: synchronise(device)),
         )
 
     def choices(self) -> dict[str, Any]:
-        """Without what cannot change the volume, and without the weights' path, which does not tell their content."""
-        return vars(self) | dict.fromkeys(["weights", "checkpoints", "progress", "observer"])
+        """Without what hardly changes the volume, and without the weights' path, which does not tell their content."""
+        return vars(self) | dict.fromkeys(["weights", "memory", "checkpoints", "progress", "observer"])

@@ -51,7 +51,8 @@ class Receipt:
             raise InputError(
                 f"{self._output} is the volume of another scan of the same name. Move it, or name another `output`."
             )
-        has_all = all(path.exists() and stored.get(kind) == _hash(path) for kind, path in self._wanted().items())
+        others = [(kind, path) for kind, path in self._wanted().items() if kind != "volume"]
+        has_all = all(path.exists() and stored.get(kind) == _hash(path) for kind, path in others)
         return stored.get("job") == self._origin["job"] and has_all
 
     def write(self, reported: bool) -> None:

@@ -35,6 +35,10 @@ def make_record(
             "iterations": result.iterations,
             "rounds": result.rounds,
             "published": job.published,
+            "tv_weight": job.tv_weight,
+            "start": {"name": job.start.name, "sha256": job.start.sha256}
+            if isinstance(job.start, GivenPrior)
+            else None,
             "seed": job.seed,
             "seconds": job.seconds,
             "variant": vars(settings.variant),

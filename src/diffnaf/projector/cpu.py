@@ -93,7 +93,7 @@ def _add_rows(
 ) -> None:
     """Add span n of the rows (offset, stride, count, stride of vectors) to target[to:], or put it there if `fresh`."""
     offset, stride, count, apart = rows
-    first, high, one, two, three = np.int32(taps[0, n]), taps[1, n], taps[2, n], taps[3, n], taps[4, n]
+    first, high, one, two, three = int(np.int32(taps[0, n])), taps[1, n], taps[2, n], taps[3, n], taps[4, n]
     # Taps past the last row weigh nothing, and read that row again.
     at_one, at_two = offset + first * stride, offset + min(first + 1, count - 1) * stride
     at_three, step = offset + min(first + 2, count - 1) * stride, 0

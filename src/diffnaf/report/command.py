@@ -21,7 +21,7 @@ Asked = Mapping[str, Any]
 _DEFAULTS = dict.fromkeys(["views", "values", "calibrate", "water", "difference", "report"]) | {
     option.name: option.default for option in fields(Job) if option.name not in ("checkpoints", "progress", "observer")
 }
-_FILES = ("weights", "prior", "difference", "report")
+_FILES = ("weights", "prior", "start", "difference", "report")
 
 
 def command_for(asked: Asked) -> str:
@@ -34,7 +34,11 @@ def command_for(asked: Asked) -> str:
     if not is_of_files(asked):
         return _in_python(asked, options)
     grid = options.get("grid")
-    if "variant" in options or isinstance(options.get("prior"), Volume) or (grid and np.ptp(grid.voxel)):
+    if (
+        "variant" in options
+        or any(isinstance(value, Volume) for value in options.values())
+        or (grid and np.ptp(grid.voxel))
+    ):
         return _in_python(asked, options)
     if grid := options.pop("grid", None):
         options.pop("size", None)
@@ -84,7 +88,7 @@ def _literal(name: str, value: Any) -> str:
         return f"diffnaf.{value!r}"
     if name in ("calibrate", "corrections"):
         return repr(sorted(value))
-    if name == "prior" and not isinstance(value, str):
+    if name in ("prior", "start") and not isinstance(value, str):
         return name
     is_numeric = isinstance(value, np.generic | Collection) and not isinstance(value, str)
     return repr(np.asarray(value).tolist() if is_numeric else str(value) if name == "device" else value)

@@ -83,7 +83,7 @@ def preview(
     orbit = _orbit(sample.geometry)
     axis = int(np.abs(orbit.axis).argmax()) if orbit else sample.geometry.axis_about(grid.centre)
     point = _at_height(grid, axis, height)
-    planes = [grid.slice(*each) for each in enumerate(grid.index_at(point))]
+    planes = [grid.slices(axis, range(at, at + 1)) for axis, at in enumerate(grid.index_at(point))]
     centres = swept(source, stated, sample, orbit, planes[axis], sweep) if sweep else None
     if orbit:
         found = backprojected(sample, orbit, planes)
@@ -138,5 +138,5 @@ def _by_sart(scan: Scan, grid: Grid) -> Volume:
 
     settings, sart = Settings(iterations=max(_SART_UPDATES // len(scan), 2)), METHODS["sart"]
     problem = Problem(scan, grid, settings)
-    sart.require_room(problem.views.geometry, grid, problem.working_grid, settings.device)
+    sart.require_room(problem.views.geometry, grid, problem.working_grid, settings.room())
     return Volume(problem.cropped_array(sart.run(problem, settings).values), grid, {"unit": "1/mm"})

@@ -74,8 +74,11 @@ def _findings(records: Sequence[dict[str, Any]]) -> Iterator[Finding]:
     if helped := sum(bool(record["pooled_frames"]) for record in records):
         text = f"{helped} of the {len(records)} frames use others' views, and predict withheld ones as well or better."
         yield Finding(Grade.GOOD, text)
-    if helped < len(records):
-        text = f"{len(records) - helped} frames are from their own views alone. A report on one alone tests it further."
+    if followed := sum(record["followed_error_ratio"] is not None for record in records):
+        text = f"{followed} frames go on from the one before, which predicts their views. Small changes may lag."
+        yield Finding(Grade.DOUBTFUL, text + " A run without `fast` tests each frame on withheld views.")
+    if alone := len(records) - helped - followed:
+        text = f"{alone} frames are from their own views alone. A report on one alone tests it further."
         yield Finding(Grade.DOUBTFUL, text)
 
 
@@ -83,4 +86,5 @@ def _rows(records: Sequence[dict[str, Any]]) -> Iterator[list[object]]:
     for number, record in enumerate(records, 1):
         time, ratio = record["time"], record["pooled_error_ratio"]
         others = ", ".join(str(other + 1) for other in record["pooled_frames"]) or "none"
+        others = "the one before" if record["followed_error_ratio"] is not None else others
         yield [number, "" if time is None else f"{time:.6g}", record["views"], others, f"{ratio:.2f}" if ratio else ""]

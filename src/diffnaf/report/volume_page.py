@@ -40,6 +40,7 @@ def check_report_name(path: Path) -> None:
 
 @explaining_memory_errors()
 def write_report(done: Reconstruction, path: Path, asked: Asked) -> None:
+    done = done.for_report()
     volume, record, diagnosis = done.volume, done.volume.record, None
     is_refused = record["settings"]["force"] and not asked.get("force")  # the quick look at such a scan is forced
     log.info("Gathering the evidence for the report.")

@@ -17,7 +17,7 @@ def free_host_memory() -> int:
     return max(free, 0)
 
 
-def require_memory(needed: float, job: str, cure: str, available: int | None = None) -> None:
+def require_memory(needed: float, job: str, cure: str, available: float | None = None) -> None:
     """`needed` and `available` are in bytes; the latter defaults to the machine's free memory."""
     available = free_host_memory() if available is None else available
     if needed > available:

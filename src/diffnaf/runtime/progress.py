@@ -33,6 +33,11 @@ def steps(progress: Progress, stage: str, total: int, start: int = 0) -> Iterato
         progress(stage, step + 1, total)
 
 
+def prefixed(progress: Progress, part: str) -> Progress:
+    """For the stages of a part of the work."""
+    return lambda stage, done, total: progress(f"{part}: {stage}", done, total)
+
+
 @contextmanager
 def quiet() -> Iterator[None]:
     """Hold back the notes of work that is only a part of the whole."""

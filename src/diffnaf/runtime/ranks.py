@@ -33,9 +33,19 @@ def rank_count() -> int:
     return dist.get_world_size() if _is_shared() else 1
 
 
+def local_rank_count() -> int:
+    """How many share this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if _is_shared() else 1
+
+
 def own_share(count: int) -> range:
     """This rank's numbers among `count`."""
     return range(rank(), count, rank_count())
+
+
+def own_block(count: int) -> range:
+    """The same, where neighbours are best kept together."""
+    return range(count * rank() // rank_count(), count * (rank() + 1) // rank_count())
 
 
 def gathered(value: Any) -> list[Any]:

@@ -7,12 +7,15 @@ from math import inf
 from pathlib import Path
 from typing import Literal, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from diffnaf.core.errors import InputError
 from diffnaf.core.grid import Grid
+from diffnaf.runtime.devices import free_memory
 from diffnaf.runtime.progress import Budget, Progress, silent
+from diffnaf.runtime.ranks import local_rank_count
 
 CPU = torch.device("cpu")
 
@@ -20,7 +23,7 @@ CPU = torch.device("cpu")
 Keep = Callable[[str, Callable[[], Sequence[Tensor]]], Sequence[Tensor]]
 
 
-def _keep_nothing(stage: str, make: Callable[[], Sequence[Tensor]]) -> Sequence[Tensor]:
+def keep_nothing(stage: str, make: Callable[[], Sequence[Tensor]]) -> Sequence[Tensor]:
     return make()
 
 
@@ -46,7 +49,7 @@ class Variant:
 
 @dataclass(frozen=True)
 class Settings:
-    """`None` leaves a choice to the method. `start` gives a first guess on any grid, in 1/mm."""
+    """`None` leaves a choice to the method. `start` gives a first guess on any grid. `memory` is in GB."""
 
     device: torch.device = CPU
     iterations: int | None = None
@@ -55,11 +58,12 @@ class Settings:
     seed: int = 0
     fast: bool = False
     progress: Progress = silent
-    keep: Keep = _keep_nothing
+    keep: Keep = keep_nothing
     published: bool = False
     variant: Variant = field(default_factory=Variant)
     tv_weight: float | None = None
-    start: Callable[[Grid], Tensor] | None = None
+    start: Callable[[Grid], np.ndarray] | None = None
+    memory: float | None = None
     budget: Budget = field(default_factory=Budget)
 
     def __post_init__(self) -> None:
@@ -68,6 +72,13 @@ class Settings:
                 raise InputError(f"`{name}` must be a whole number of {least} or more, not {value}.")
         if self.tv_weight is not None and not 0 < self.tv_weight < inf:
             raise InputError(f"`tv_weight` must be above 0, not {self.tv_weight}. It is usually 0.002 to 0.05.")
+        if self.memory is not None and not self.memory > 0:
+            raise InputError(f"`memory` must be above 0 GB, not {self.memory}.")
+
+    def room(self) -> float:
+        """The bytes that this process may take on its device."""
+        sharers = local_rank_count() if self.device.type == "cpu" else 1
+        return min(free_memory(self.device) / sharers, 1e9 * (self.memory or inf))
 
 
 @contextmanager

@@ -40,7 +40,7 @@ class GridFit(FieldFit):
         self.steps = settings.iterations or (_PUBLISHED_STEPS if settings.published else _DEFAULT_STEPS)
 
     def begin(self, portion: float = 1.0) -> None:
-        grid = self._level.halved.grid
+        grid = self._level.halved().grid
         coarse = self._term(match_to_grid(self._level.scan, grid), grid)
         self._descend(f"{FIRST_FIT} coarsely", [(1.0, coarse)], self.steps, None)
         self.refit(FIRST_FIT, None, portion)

@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from diffnaf.core.geometry import Geometry
+from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import pixels_per_voxel
 from diffnaf.inverse.data_term import DataTerm
 from diffnaf.methods.plus.visibility import worst_tilt
@@ -13,9 +14,9 @@ from diffnaf.methods.plus.visibility import worst_tilt
 _BLUR_RANGE = (-0.08, 0.04)  # the variance of the views' blur less the projector's, in squared voxels
 
 
-def confirmed_share(withheld: DataTerm, volume: Tensor, change: Tensor, views: Geometry) -> float:
+def confirmed_share(withheld: DataTerm, volume: Tensor, change: Tensor, views: Geometry, whole: Grid) -> float:
     """From 0 to 1. What faces a gap in the arc of all the `views` is changed too, and no view can judge it."""
-    judged = 1 - worst_tilt(views, withheld.model.grid) / 90
+    judged = 1 - worst_tilt(views, whole) / 90
     return float(np.clip(judged * best_multiple(withheld, volume, change), 0, 1))
 
 

@@ -30,7 +30,9 @@ def diff_naf_plus(problem: Problem, settings: Settings) -> Result:
     given = RefinerInput(data[level.kept], plain_trial, level.noise, fit.weight, level.unit)
     trial = refine(network, given, settings, max(steps // 3, 1), f"Refining {WITHOUT_SOME_VIEWS}")
     change = trial.estimate - plain_trial
-    share = confirmed_share(level.data[level.withheld], plain_trial, change, level.scan.geometry)
+    share = confirmed_share(
+        level.data[level.withheld], plain_trial, change, level.scan.geometry, (level.whole or level).grid
+    )
     log.info("Withheld views confirm %.0f %% of the refiner's change to the TV result, and that is kept.", 100 * share)
     if not share:
         return _unrefined(fit)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -62,6 +62,10 @@ class Refined(NamedTuple):
     std: Tensor
     steps: int
 
+    @classmethod
+    def at(cls, volume: Tensor, steps: int = 0) -> Self:
+        return cls(volume, volume, torch.full_like(volume, _USUAL_STD), steps)
+
 
 def softened(level: Level) -> DataTerm:
     """The level's data term, with views as soft as those that the refiner learned from."""
@@ -107,7 +111,7 @@ def refine(
         residual, log_std = predict(network, inputs, conditions, axis, step)
         return (inputs.consistent - residual).clamp_(min=0), log_std.exp().clamp_(*_STD_RANGE)
 
-    mean, estimate, std, done = after or (given.start, given.start, torch.full_like(given.start, _USUAL_STD), 0)
+    mean, estimate, std, done = after or Refined.at(given.start)
     noises = Process(noise_scale**2).disturbances(given.start, steps, torch.Generator().manual_seed(settings.seed))
     for step in counted(settings.progress, stage, steps):
         estimate = estimate.addcmul(std, next(noises)) if noise_scale else estimate

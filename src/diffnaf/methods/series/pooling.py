@@ -32,7 +32,7 @@ from diffnaf.runtime.settings import Settings
 
 _ENOUGH_VIEWS, _FURTHEST = 45, 4  # frames further off have moved further, and add little
 _OWN_ITERATIONS, _TRIAL_ITERATIONS, _LAST_ITERATIONS = 20, 6, 4
-_GUIDE_STEPS, _STEPS, _FAST_STEPS = 2, 4, 2
+_GUIDE_STEPS, _STEPS = 2, 4
 _CG_ITERATIONS = 2  # of each step, since so many views need few
 _OTHERS_WEIGHT = 0.7  # their rays bear the motion's error too
 _LEAST_SHARED = 0.5  # of another frame's shadow
@@ -114,8 +114,8 @@ class Pool:
     def confirmed_share(self) -> float:
         """Of the refiner's change, by all the frames' withheld views."""
         kept, withheld = (self._data[np.flatnonzero(views)] for views in (self._is_kept, ~self._is_kept))
-        start = self._trial.volume
-        return confirmed_share(withheld, start, self._finished(kept, start) - start, self._data.model.geometry)
+        start, model = self._trial.volume, self._data.model
+        return confirmed_share(withheld, start, self._finished(kept, start) - start, model.geometry, model.grid)
 
     def result(self, share: float) -> Result:
         """From all the views, with this share of the refiner's change."""
@@ -138,10 +138,10 @@ class Pool:
         self._data = self._data.through(MovingModel(list(zip(self._models, warps, strict=True))))
 
     def _weight(self, noise: float) -> float:
-        return self._factor * weight_for_noise(noise)
+        return self._settings.tv_weight or self._factor * weight_for_noise(noise)
 
     def _steps(self) -> int:
-        return self._settings.rounds or (_FAST_STEPS if self._settings.fast else _STEPS)
+        return self._settings.rounds or _STEPS
 
     def _finished(self, data: DataTerm, start: Tensor) -> Tensor:
         """The views are not softened, since the motion's error blurs them enough."""
