@@ -171,11 +171,11 @@ def margin_for_object(scan: Scan, grid: Grid) -> Floats:
 
 def _meeting_point(geometry: Geometry) -> tuple[Floats, Floats]:
     """The point nearest to all central rays, and each ray's point nearest to it."""
-    rays = geometry.centre - geometry.source
-    directions = rays / np.linalg.norm(rays, axis=1, keepdims=True)
+    rays, directions = geometry.centre - geometry.source, geometry.direction
+    middles = geometry.centre if geometry.beam == "parallel" else geometry.source + rays / 2
     # The faint pull towards the rays' midpoints settles the case of parallel rays.
     across = (1 + 1e-6) * np.eye(3) - directions[:, :, None] * directions[:, None]
-    centre = np.linalg.solve(across.sum(0), np.einsum("vij,vj->i", across, geometry.source + rays / 2))
+    centre = np.linalg.solve(across.sum(0), np.einsum("vij,vj->i", across, middles))
     return centre, centre + _nearest_to_origin(geometry.source - centre, rays)
 
 

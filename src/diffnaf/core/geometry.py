@@ -1,7 +1,7 @@
 """Where the sources and the detector's pixels lie, and the circle that the sources may lie on."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,7 +11,12 @@ from diffnaf.core.errors import InputError
 
 Floats = NDArray[np.float64]
 Views = slice | list[int] | NDArray[np.intp]
+BeamShape = Literal["cone", "parallel"]
 _TOLERANCE = 0.01  # of the radius
+_MOST_RISE = 0.1  # of the detector's diagonal, for a parallel beam that is no helix
+# In the detector's diagonals. From the first, rays stray by a thousandth of a pixel at most, and double precision still
+# places them as well. The second leaves room for a detector that is widened later.
+_FAR, _PARALLEL_BEYOND = 1e7, 3e5
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -20,12 +25,15 @@ class Geometry:
 
     `vectors` is [views, 4, 3]; rows of 12 numbers in that order are accepted too. Pixel [row, column] lies at
     centre + (column - (columns - 1) / 2) column_step + (row - (rows - 1) / 2) row_step.
+
+    With `beam="parallel"`, the rays' direction is given in place of the source. It is held as a source so far upstream
+    that all code serves both beams, and whatever is done to the vectors keeps it parallel. `stated` gives it back.
     """
 
     vectors: Floats
     detector_shape: tuple[int, int]
 
-    def __init__(self, vectors: ArrayLike, detector_shape: tuple[int, int]) -> None:
+    def __init__(self, vectors: ArrayLike, detector_shape: tuple[int, int], beam: BeamShape = "cone") -> None:
         table = as_array(vectors, float).copy()
         if table.shape[1:] not in ((12,), (4, 3)) or not len(table):
             raise InputError(f"A geometry needs 12 numbers for each view, not an array of shape {table.shape}.")
@@ -34,6 +42,13 @@ class Geometry:
             raise InputError(f"A detector needs at least one row and one column, not {rows} x {columns}.")
         object.__setattr__(self, "vectors", table.reshape(-1, 4, 3))
         object.__setattr__(self, "detector_shape", (int(rows), int(columns)))
+        if beam not in get_args(BeamShape):
+            raise InputError(f"A beam is cone or parallel, not {beam!r:.30}.")
+        if beam == "parallel":
+            lengths = np.linalg.norm(self.source, axis=1, keepdims=True)
+            if not lengths.all():
+                raise InputError(f"Impossible geometry in view {lengths.argmin()}: its rays have no direction.")
+            self.vectors[:, 0] = self.centre - self.source / lengths * _FAR * self.diagonal
         self._check()
 
     def _check(self) -> None:
@@ -77,6 +92,23 @@ class Geometry:
         centre = (source_to_axis - source_to_detector) * outward + offset[0] * down + offset[1] * across
         vectors = np.stack([source_to_axis * outward, centre, column_pitch * across, row_pitch * down], 1)
         return cls(vectors, detector_shape)
+
+    @classmethod
+    def parallel(
+        cls,
+        angles: ArrayLike,
+        *,
+        pixel: float | tuple[float, float],
+        detector_shape: tuple[int, int],
+        offset: tuple[float, float] = (0.0, 0.0),
+    ) -> Self:
+        """`circular` with a parallel beam, which runs along -x at angle 0. The detector stands at the axis."""
+        if np.min(pixel) <= 0:
+            raise InputError(f"A pixel must be above 0 mm, not {pixel}.")
+        far = float(_FAR * np.linalg.norm(np.multiply(pixel, detector_shape)))
+        sizes: dict[str, Any] = {"pixel": pixel, "detector_shape": detector_shape}
+        centred = cls.circular(angles, source_to_axis=far, source_to_detector=far, **sizes)
+        return centred.shifted(np.asarray(offset) @ centred.unit_steps)
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -123,6 +155,39 @@ class Geometry:
     def detector_distance(self) -> Floats:
         """From each source to its detector's plane."""
         return np.abs(np.linalg.det(self._ray_basis())) / self.pixel_area
+
+    @property
+    def diagonal(self) -> float:
+        """Of the largest panel."""
+        return float(np.linalg.norm(self.pitch * self.detector_shape, axis=1).max())
+
+    @property
+    def beam(self) -> BeamShape:
+        distances = np.linalg.norm(self.centre - self.source, axis=1)
+        return "parallel" if distances.min() > _PARALLEL_BEYOND * self.diagonal else "cone"
+
+    @property
+    def direction(self) -> Floats:
+        """The unit vector along each view's ray to the detector's centre."""
+        rays = self.centre - self.source
+        return rays / np.linalg.norm(rays, axis=1, keepdims=True)
+
+    def stated(self) -> Floats:
+        """[views, 12]: the vectors that make this geometry, with its `beam`."""
+        first = self.direction if self.beam == "parallel" else self.source
+        return np.concatenate([first, self.vectors[:, 1:].reshape(-1, 9)], 1)
+
+    def outline(self) -> tuple[Floats, Floats]:
+        """For drawings: where the rays to each panel's four corners start, and where they end. Each is [views, 4, 3].
+
+        The first corner is that of pixel [0, 0]. A parallel beam is drawn for a diagonal to either side of its panel.
+        """
+        reach = np.array([[-1, -1], [-1, 1], [1, 1], [1, -1]]) * self.detector_shape / 2
+        corners = self.centre[:, None] + reach @ self.vectors[:, [3, 2]]
+        if self.beam == "cone":
+            return self.source[:, None].repeat(4, 1), corners
+        along = self.diagonal * self.direction[:, None]
+        return corners - along, corners + along
 
     def axis_about(self, centre: ArrayLike) -> int:
         """Which of x, y and z the rays to this point run least along; the last, if they tie."""
@@ -225,6 +290,8 @@ class Orbit:
 
 def fit_orbit(geometry: Geometry) -> Orbit | None:
     """The sources' circle, whatever its tilt; None if they lie on none."""
+    if geometry.beam == "parallel":
+        return _parallel_orbit(geometry)
     middle = geometry.source.mean(0)
     spread, frame = np.linalg.svd(geometry.source - middle, full_matrices=False)[1:]
     if len(geometry) < 3 or spread[1] <= 1e-4 * spread[0]:
@@ -238,3 +305,19 @@ def fit_orbit(geometry: Geometry) -> Orbit | None:
         return None
     angles = np.arctan2(*(plane - offset).T[::-1])
     return Orbit(middle + offset @ frame[:2], np.cross(frame[0], frame[1]), angles)
+
+
+def _parallel_orbit(geometry: Geometry) -> Orbit | None:
+    """The directions give the axis, and the panels its place: its shadow stays in one place on them."""
+    directions = geometry.direction
+    spread, frame = np.linalg.svd(directions, full_matrices=False)[1:]
+    if len(geometry) < 3 or spread[1] <= 1e-4 * spread[0]:
+        return None
+    axis = np.cross(frame[0], frame[1])
+    across, heights = np.cross(axis, directions), geometry.centre @ axis
+    places, terms = (across * geometry.centre).sum(1), np.column_stack([across @ frame[:2].T, np.ones(len(across))])
+    fitted = np.linalg.lstsq(terms, places)[0]
+    astray = np.hypot(terms @ fitted - places, heights - heights.mean()).max()
+    if np.abs(directions @ axis).max() > _TOLERANCE or astray > _MOST_RISE * geometry.diagonal:
+        return None
+    return Orbit(fitted[:2] @ frame[:2] + heights.mean() * axis, axis, np.arctan2(*(-directions @ frame[:2].T).T[::-1]))

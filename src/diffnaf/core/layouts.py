@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Floats, Geometry, fit_orbit
 
+PARALLEL = np.inf  # both distances of a turntable in a parallel beam
+
 
 class TurntableGeometry(Geometry):
     """One that was stated by angles in this frame, so that its axis and its angle 0 are known."""
@@ -41,19 +43,26 @@ class Turntable:
     def __post_init__(self) -> None:
         check_distances(self.source_to_axis, self.source_to_detector, self.pixel)
 
+    @property
+    def is_parallel(self) -> bool:
+        return self.source_to_axis == PARALLEL
+
     def geometry(self, detector_shape: tuple[int, int]) -> Geometry:
         along, across = detector_shape[::-1] if self.horizontal else detector_shape
         along_pitch, across_pitch = self.pixel[::-1] if self.horizontal else self.pixel
         down = 0 if self.central_row is None else ((along - 1) / 2 - self.central_row) * along_pitch
         aside = 0 if self.axis_column is None else ((across - 1) / 2 - self.axis_column) * across_pitch
-        circle = TurntableGeometry.circular(
-            np.radians(-90 - self.degrees),
-            source_to_axis=self.source_to_axis,
-            source_to_detector=self.source_to_detector,
-            pixel=(along_pitch, across_pitch),
-            detector_shape=(along, across),
-            offset=(-down if self.horizontal else down, aside),
-        )
+        panel: dict[str, Any] = {
+            "angles": np.radians(-90 - self.degrees),
+            "pixel": (along_pitch, across_pitch),
+            "detector_shape": (along, across),
+            "offset": (-down if self.horizontal else down, aside),
+        }
+        if self.is_parallel:
+            circle = TurntableGeometry.parallel(**panel)
+        else:
+            panel |= {"source_to_axis": self.source_to_axis, "source_to_detector": self.source_to_detector}
+            circle = TurntableGeometry.circular(**panel)
         if self.horizontal:
             circle = TurntableGeometry(circle.vectors * np.array([1, 1, 1, -1])[:, None], (along, across)).transposed()
         turned = np.abs(self.degrees - self.degrees[0]) / 360
@@ -65,14 +74,14 @@ class Turntable:
         offset = None
         if detector_shape is not None and self.axis_column is not None:
             offset = self.axis_column - (detector_shape[not self.horizontal] - 1) / 2
-            offset += self.axis_shift * self.source_to_detector / self.source_to_axis / self.pixel[not self.horizontal]
+            magnification = 1 if self.is_parallel else self.source_to_detector / self.source_to_axis
+            offset += self.axis_shift * magnification / self.pixel[not self.horizontal]
         backward = bool(self.degrees[-1] < self.degrees[0])
         return angle_facts(0.0 - self.degrees if backward else self.degrees) | {
             "angle_step_deg": np.abs(np.diff(self.degrees).mean()) if len(self.degrees) > 1 else None,
             "rotation": "clockwise" if backward else "anticlockwise",
             "rotation_of": "the object",
-            "source_to_axis_mm": self.source_to_axis,
-            "source_to_detector_mm": self.source_to_detector,
+            **beam_facts(self.source_to_axis, self.source_to_detector),
             "pixel_mm": self.pixel,
             "detector_shape": detector_shape,
             "axis_offset_pixels": offset,
@@ -82,11 +91,19 @@ class Turntable:
 
 
 def check_distances(to_axis: float, to_detector: float, pixel: tuple[float, float]) -> None:
+    if to_axis == PARALLEL and min(pixel) <= 0:
+        raise InputError(f"A pixel must be above 0 mm wide, not {min(pixel):g}.")
     if not (0 < to_axis <= to_detector and min(pixel) > 0):
         raise InputError(
             f"The axis is {to_axis:g} mm from the source, the detector {to_detector:g} mm and a pixel {min(pixel):g} "
             "mm wide. Each must be above 0, and the detector beyond the axis."
         )
+
+
+def beam_facts(to_axis: float | None, to_detector: float) -> dict[str, Any]:
+    if to_detector == PARALLEL:
+        return {"beam": "parallel", "source_to_axis_mm": None, "source_to_detector_mm": None}
+    return {"beam": "cone", "source_to_axis_mm": to_axis, "source_to_detector_mm": to_detector}
 
 
 def angle_facts(degrees: Floats) -> dict[str, Any]:
@@ -97,10 +114,10 @@ def angle_facts(degrees: Floats) -> dict[str, Any]:
 def geometry_facts(geometry: Geometry) -> dict[str, Any]:
     """Medians over the views. Sources that lie on no circle have no axis."""
     orbit = fit_orbit(geometry)
+    to_axis = None if orbit is None else float(np.median(np.linalg.norm(geometry.source - orbit.centre, axis=1)))
     return {
         "views": len(geometry),
-        "source_to_axis_mm": orbit and np.median(np.linalg.norm(geometry.source - orbit.centre, axis=1)),
-        "source_to_detector_mm": np.median(geometry.detector_distance),
+        **beam_facts(to_axis, PARALLEL if geometry.beam == "parallel" else np.median(geometry.detector_distance)),
         "pixel_mm": np.median(geometry.pitch, axis=0),
         "detector_shape": geometry.detector_shape,
     }

@@ -91,7 +91,20 @@ def turntable_scan(
         )
 
     facts = table.facts(files.shape) | {"air": files.detector.get("air"), "entries": entries.used}
-    return Description(name, entries.path, find, place, facts, with_wobble(unknowns), tuple(assumed))
+    return with_direction_assumed(
+        Description(name, entries.path, find, place, facts, with_wobble(unknowns), tuple(assumed))
+    )
+
+
+def with_direction_assumed(described: Description) -> Description:
+    """In a parallel beam, the other rotation direction explains the views exactly as well, so it is not calibrated."""
+    if described.facts.get("beam") != "parallel" or "sense" not in described.unknowns:
+        return described
+    note = (
+        "A parallel beam cannot show the rotation direction, so it stays as assumed. If that is wrong, the volume is a "
+        "mirror image."
+    )
+    return replace(described, unknowns=described.unknowns - {"sense"}, assumed=(*described.assumed, note))
 
 
 def refuse_unless(supported: bool, what: str) -> None:
@@ -99,9 +112,6 @@ def refuse_unless(supported: bool, what: str) -> None:
         raise InputError(f"It declares {what}, which this reader does not support. Describe the scan in a scan.toml.")
 
 
-def refuse_unless_flat_cone(parallel: bool = False, curved: bool = False) -> None:
-    if parallel or curved:
-        raise InputError(
-            f"It declares a {'parallel beam' if parallel else 'curved detector'}. Only cone beams on flat panels can "
-            "be reconstructed."
-        )
+def refuse_if_curved(is_curved: bool) -> None:
+    if is_curved:
+        raise InputError("It declares a curved detector. Only flat panels can be reconstructed.")

@@ -19,20 +19,22 @@ from diffnaf.io.images import PREPARED
 from diffnaf.io.numbering import Expected
 from diffnaf.io.references import with_references
 from diffnaf.io.series import numbered_images
-from diffnaf.io.tables import read_vectors, write_vectors
+from diffnaf.io.tables import beam_in_heading, read_vectors, write_vectors
 from diffnaf.preparation.radiographs import Radiographs, Stack
+
+_ANY_SHAPE = (1000, 1000)  # beside a single pixel, a real source could pass for a parallel beam
 
 
 def read_image_folder(path: Path, text: str) -> Description:
-    vectors = read_vectors(path)
+    vectors, beam = read_vectors(path), beam_in_heading(text)
 
     def find() -> Radiographs:
         return with_references(numbered_images(path.parent, Expected([len(vectors)])), path.parent)
 
     def place(images: Stack) -> Geometry:
-        return Geometry(vectors, (images.shape[1], images.shape[2]))
+        return Geometry(vectors, (images.shape[1], images.shape[2]), beam)
 
-    described, geometry = Description("vectors.txt", path, find, place), Geometry(vectors, (1, 1))
+    described, geometry = Description("vectors.txt", path, find, place), Geometry(vectors, _ANY_SHAPE, beam)
     described = replace(described, facts=geometry_facts(geometry) | {"detector_shape": None})
     return replace(described, unknowns=frozenset(["sources"])) if geometry.has_fixed_panels() else described
 
@@ -55,7 +57,7 @@ def save_scan(scan: Scan | Sequence[Scan], folder: str | PathLike[str]) -> None:
             for index, weights in enumerate(scan.weights):
                 tifffile.imwrite(draft / "views" / f"mask_{index:04}.tif", weights, compression="zlib")
         is_plain = not (scan.grid or scan.unknowns or scan.corrections or any(frames)) and scan.known == Known()
-        if not is_plain or scan.geometry.has_fixed_panels():
+        if not is_plain or scan.geometry.has_fixed_panels() or scan.geometry.beam == "parallel":
             (draft / "scan.toml").write_text(_settings(scan, frames), "utf-8")
         if folder.exists():
             folder.rmdir()
@@ -75,6 +77,8 @@ def _settings(scan: Scan, frames: list[int]) -> str:
         "unit": "mm",
         "calibrate": sorted(scan.unknowns),
     }
+    if scan.geometry.beam == "parallel":
+        keys["beam"] = "parallel"
     if any(frames):
         keys["frames"] = frames
     if scan.corrections:

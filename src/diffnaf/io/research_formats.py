@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
-from diffnaf.io.description import Description, refuse_unless_flat_cone
+from diffnaf.io.description import Description
 from diffnaf.io.files import naming, reading
 from diffnaf.io.images import ImageFiles
 from diffnaf.preparation.radiographs import Radiographs, Stack
@@ -51,19 +51,17 @@ def _circular_scan(
     name: str, path: Path, scanner: Mapping[str, Any], angles: ArrayLike, images: Stack, pixel: Any, voxel: Any
 ) -> Description:
     mode = str(scanner.get("mode", "cone")).strip().lower()
-    refuse_unless_flat_cone(parallel=mode == "parallel")
-    if mode != "cone":
-        raise InputError(f"Its mode is '{mode}'. Only cone-beam scans can be reconstructed.")
+    if mode not in ("cone", "parallel"):
+        raise InputError(f"Its mode is '{mode}'. Only cone and parallel beams can be reconstructed.")
     # As in TIGRE, which makes these files. NAF's own loader takes the second the other way.
     sideways, upward = np.asarray(scanner.get("offDetector", (0, 0)), float)[:2]
-    geometry = Geometry.circular(
-        angles,
-        source_to_axis=float(scanner["DSO"]),
-        source_to_detector=float(scanner["DSD"]),
-        pixel=tuple(pixel),
-        detector_shape=(images.shape[1], images.shape[2]),
-        offset=(-upward, sideways),
-    )
+    panel: dict[str, Any] = {"pixel": tuple(pixel), "detector_shape": images.shape[1:], "offset": (-upward, sideways)}
+    if mode == "parallel":
+        geometry = Geometry.parallel(angles, **panel)
+    else:
+        geometry = Geometry.circular(
+            angles, source_to_axis=float(scanner["DSO"]), source_to_detector=float(scanner["DSD"]), **panel
+        )
     radiographs = Radiographs(images, values="line-integral", prepared=True)
     grid = Grid(scanner["nVoxel"], voxel, scanner.get("offOrigin", 0))
     return Description(name, path, lambda: radiographs, lambda _: geometry, grid=grid)

@@ -47,7 +47,7 @@ class Rig:
 
     def takes(self, geometry: Geometry) -> np.ndarray:
         """For each view, whether it is one of its own."""
-        apart = _landmarks(self.at(self.places_of(geometry)) - geometry.vectors, geometry)
+        apart = _landmarks(self.at(self.places_of(geometry)), geometry) - _landmarks(geometry.vectors, geometry)
         return np.linalg.norm(apart, axis=2).max(1) < _SAME_PLACE * geometry.pitch.min()
 
     def exchanged(self, geometry: Geometry, other: Self) -> Geometry:
@@ -61,6 +61,9 @@ class Rig:
 
 
 def _landmarks(vectors: Floats, geometry: Geometry) -> Floats:
-    """With steps that reach the detector's edges."""
+    """With steps that reach the detector's edges. A parallel beam's direction reaches across it."""
     rows, columns = geometry.detector_shape
+    if geometry.beam == "parallel":
+        vectors = Geometry(vectors, (rows, columns)).stated().reshape(-1, 4, 3)
+        vectors[:, 0] *= geometry.diagonal
     return vectors * np.array([1, 1, columns / 2, rows / 2])[:, None]

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationInfo, field_validator, model_validator
 
 from diffnaf.core.errors import InputError
-from diffnaf.core.geometry import Geometry
+from diffnaf.core.geometry import BeamShape, Geometry
 from diffnaf.core.scan import Correction, Known, Unknown
 from diffnaf.core.spectrum import hardening_of
 from diffnaf.core.timing import Timing
@@ -106,6 +106,7 @@ class Calibrated(Table):
     """A scanner's `Rig` as it was found and as it was stated, in mm. A turntable has its usual `angles` too."""
 
     detector_shape: RowsAndColumns
+    beam: Annotated[BeamShape, AnyCase] | None = None
     rotation: Rotation = "anticlockwise"
     angles: Each[Number] | None = None
     axis: Axis | None = None
@@ -124,13 +125,18 @@ class Calibrated(Table):
     @classmethod
     def of(cls, nominal: Rig, found: Rig, detector_shape: tuple[int, int], **turntable: Any) -> Self:
         keys = turntable | {"axis": found.axis, "nominal_axis": nominal.axis, "detector_shape": detector_shape}
-        keys |= {"vectors": found.vectors.reshape(-1, 12), "nominal_vectors": nominal.vectors.reshape(-1, 12)}
+        after, before = (Geometry(rig.vectors, detector_shape) for rig in (found, nominal))
+        keys |= {"vectors": after.stated(), "nominal_vectors": before.stated()}
+        keys |= {"beam": "parallel"} if before.beam == "parallel" else {}
         return cls.model_validate({key: np.array(value).tolist() for key, value in keys.items()})
 
     def rigs(self) -> tuple[Rig, Rig]:
         """The nominal one, and the calibrated."""
         nominal, found = (
-            Rig(np.reshape(vectors, (-1, 4, 3)), None if axis is None else np.array(axis))
+            Rig(
+                Geometry(vectors, self.detector_shape, self.beam or "cone").vectors,
+                None if axis is None else np.array(axis),
+            )
             for vectors, axis in ((self.nominal_vectors, self.nominal_axis), (self.vectors, self.axis))
         )
         return nominal, found
@@ -161,7 +167,7 @@ class ScanKeys(Table):
     scanner: Annotated[Path, BeforeValidator(_file)] | None = None
     unit: Annotated[float, BeforeValidator(lambda name: mm_per(str(name)))] | None = None  # before every length
     layout: Annotated[Literal["circle", "ring", "arrays", "vectors"], AnyCase] | None = None
-    beam: Annotated[Literal["cone", "parallel"], AnyCase] = "cone"
+    beam: Annotated[BeamShape, AnyCase] = "cone"
     detector: Annotated[Literal["flat", "curved"], AnyCase] = "flat"
     source_to_axis: Length | None = None
     source_to_detector: Length | None = None

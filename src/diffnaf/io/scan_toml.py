@@ -10,15 +10,24 @@ import numpy as np
 from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Floats, Geometry
 from diffnaf.core.grid import Grid
-from diffnaf.core.layouts import Turntable, angle_facts, check_distances, source_arrays, source_ring
+from diffnaf.core.layouts import (
+    PARALLEL,
+    Turntable,
+    angle_facts,
+    beam_facts,
+    check_distances,
+    source_arrays,
+    source_ring,
+)
 from diffnaf.core.scan import Unknown
-from diffnaf.io.description import Description, refuse_unless_flat_cone, with_wobble
+from diffnaf.io.description import Description, refuse_if_curved, with_direction_assumed, with_wobble
 from diffnaf.io.image_formats import IMAGE_FILES, Raw
 from diffnaf.io.numbering import Expected
 from diffnaf.io.references import with_references
 from diffnaf.io.scan_keys import AngleRange, ScanKeys, read_keys
 from diffnaf.io.series import matching_images, matching_views, numbered_images
-from diffnaf.io.tables import in_degrees, read_angles, read_vectors
+from diffnaf.io.tables import beam_in_heading, in_degrees, read_angles, read_vectors
+from diffnaf.io.text import read_text
 from diffnaf.preparation.radiographs import Radiographs, Stack
 
 _DISTANCES = ("source_to_axis", "source_to_detector", "pixel")
@@ -36,10 +45,11 @@ _GEOMETRY = frozenset(["layout"]).union(*_KEYS_OF_LAYOUT.values())
 
 def read_scan_toml(path: Path, text: str) -> Description:
     keys = read_keys(path, text)
-    refuse_unless_flat_cone(keys.beam == "parallel", keys.detector == "curved")
+    refuse_if_curved(keys.detector == "curved")
     keys, layout = _with_layout(keys)
     if stray := (keys.model_fields_set & _GEOMETRY) - {"layout", *_KEYS_OF_LAYOUT[layout]}:
         raise InputError(f"{min(stray)} has no meaning in the layout '{layout}'. Remove it, or name another layout.")
+    keys, on_the_beam = _with_beam(keys, layout)
 
     def place(images: Stack) -> Geometry:
         geometry = _geometry(keys, layout, len(images), (images.shape[1], images.shape[2]))
@@ -52,30 +62,44 @@ def read_scan_toml(path: Path, text: str) -> Description:
             )
         return keys.calibrated.applied(geometry) if keys.calibrated else geometry
 
-    facts: dict[str, Any] = {"layout": layout}
+    facts: dict[str, Any] = {"layout": layout, "beam": keys.beam}
     if layout not in ("vectors", "turntable"):
         check_distances(*map(keys.needs, _DISTANCES))
-        facts |= {f"{key}_mm": keys.needs(key) for key in _DISTANCES}
+        facts |= beam_facts(keys.source_to_axis, keys.needs("source_to_detector")) | {"pixel_mm": keys.pixel}
         if layout == "circle" and not isinstance(keys.needs("angles"), AngleRange):
             facts |= angle_facts(_degrees(keys, 0))
     grid = Grid(keys.grid_shape, keys.needs("grid_voxel"), keys.grid_centre) if keys.grid_shape else None
     unknowns, assumed = _left_open(keys, layout)
     is_turn = layout != "arrays" and not keys.rise_per_turn and isinstance(keys.angles, AngleRange)
     is_turn = is_turn and isclose(abs(keys.angles.extent()) * _degrees_per_unit(keys), 360, rel_tol=1e-3)
-    return Description(
+    described = Description(
         "scan.toml",
         path,
         lambda: _radiographs(keys, layout, path.parent),
         place,
         facts,
         unknowns,
-        assumed,
+        (*on_the_beam, *assumed),
         grid,
         is_turn,
         keys.corrections,
         keys.known(),
         keys.timing,
     )
+    return with_direction_assumed(described)
+
+
+def _with_beam(keys: ScanKeys, layout: str) -> tuple[ScanKeys, tuple[str, ...]]:
+    """A calibrated scanner or a table's heading may tell of a parallel beam too. Also returns notes."""
+    told = keys.calibrated and keys.calibrated.beam
+    told = told or (isinstance(keys.vectors, Path) and beam_in_heading(read_text(keys.vectors)))
+    if "parallel" not in (keys.beam, told):
+        return keys, ()
+    if layout in ("ring", "arrays"):
+        raise InputError(f"The layout '{layout}' has point sources, so its beam cannot be parallel.")
+    unused = [key for key in _DISTANCES[:2] if getattr(keys, key) is not None]
+    notes = (f"The beam is parallel, so these play no part: {', '.join(unused)}.",) if unused else ()
+    return keys.model_copy(update={"beam": "parallel", **dict.fromkeys(_DISTANCES[:2], PARALLEL)}), notes
 
 
 def _may_repeat(keys: ScanKeys) -> bool:
@@ -168,7 +192,7 @@ def _geometry(keys: ScanKeys, layout: str, views: int, shape: tuple[int, int]) -
 
 def _vectors(keys: ScanKeys, shape: tuple[int, int]) -> Geometry:
     given = keys.needs("vectors")
-    return Geometry((read_vectors(given) if isinstance(given, Path) else given) * keys.needs("unit"), shape)
+    return Geometry((read_vectors(given) if isinstance(given, Path) else given) * keys.needs("unit"), shape, keys.beam)
 
 
 def _degrees(keys: ScanKeys, count: int) -> Floats:

@@ -74,7 +74,7 @@ _FORMATS = [
     _Format(read_tescan, (".ini",), r"source_object_distance"),
     _Format(read_fips, (".txt",), r"distancesourceorigin"),
     _Format(read_rtk, (".xml",), ROOT),
-    _Format(_read_scan_toml, (".toml", ".toml.txt"), r"source_to_axis|vectors|scanner"),
+    _Format(_read_scan_toml, (".toml", ".toml.txt"), r"source_to_axis|vectors|scanner|parallel"),
 ]
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from diffnaf.core.errors import InputError
-from diffnaf.core.geometry import Floats, Geometry
+from diffnaf.core.geometry import BeamShape, Floats, Geometry
 from diffnaf.io.files import naming, replacing
 from diffnaf.io.text import MOST_VIEWS, NUMBER, read_text, to_number
 
 Lines = list[tuple[int, str]]  # each with its number
 _MEANING = "source xyz, detector centre xyz, column step xyz, row step xyz"
+_OF_A_PARALLEL_BEAM = "ray direction xyz"
 # A comma is a decimal mark if the line has its fields without it, and a separator otherwise.
 _SEPARATORS = (re.compile(r"""[\s;|"':]+"""), re.compile(r"""[\s;|"':,]+"""))
 _ANGLE = re.compile(r"angle|theta|deg|\brad(ians?)?\b|\N{DEGREE SIGN}", re.IGNORECASE)
@@ -32,7 +33,13 @@ def read_vectors(path: Path) -> Floats:
 
 
 def write_vectors(geometry: Geometry, path: Path) -> None:
-    np.savetxt(path, geometry.vectors.reshape(-1, 12), "%.12g", header=f"{_MEANING} (mm)")
+    meaning = _MEANING if geometry.beam == "cone" else _MEANING.replace("source xyz", _OF_A_PARALLEL_BEAM)
+    np.savetxt(path, geometry.stated(), "%.12g", header=f"{meaning} (mm)")
+
+
+def beam_in_heading(text: str) -> BeamShape:
+    """Of a table of vectors."""
+    return "parallel" if _OF_A_PARALLEL_BEAM in " ".join(text.lower().split(maxsplit=50)[:50]) else "cone"
 
 
 def read_beads(path: Path) -> Floats:

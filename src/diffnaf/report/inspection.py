@@ -21,7 +21,7 @@ from diffnaf.pipeline.framing import stated_box
 from diffnaf.preparation.radiographs import Values
 from diffnaf.report.pictures import is_our_picture, layout_picture, save_picture
 
-_ALWAYS_TOLD = ("source_to_axis_mm", "source_to_detector_mm", "pixel_mm", "detector_shape", "views")
+_ALWAYS_TOLD = ("beam", "source_to_axis_mm", "source_to_detector_mm", "pixel_mm", "detector_shape", "views")
 _VIEWS_PREPARED = 12
 
 

@@ -4,19 +4,19 @@ from pathlib import Path
 
 import numpy as np
 
-from diffnaf.core.layouts import Turntable
-from diffnaf.io.description import Description, ScannerImages, refuse_unless_flat_cone, turntable_scan
+from diffnaf.core.layouts import PARALLEL, Turntable
+from diffnaf.io.description import Description, ScannerImages, turntable_scan
 from diffnaf.io.text import Entries, mm_per
 
 
 def read_fips(path: Path, text: str) -> Description:
     entries = Entries(path, text)
-    refuse_unless_flat_cone(parallel="parallel" in entries.text("GeometryType", default="").lower())
+    is_parallel = "parallel" in entries.text("GeometryType", default="").lower()
     mm = mm_per(entries.text("DistanceUnit"))
     degrees = entries.number("AngleFirst") + entries.number("AngleInterval") * np.arange(entries.count("NumberImages"))
     table = Turntable(
-        mm * entries.number("DistanceSourceOrigin"),
-        mm * entries.number("DistanceSourceDetector"),
+        PARALLEL if is_parallel else mm * entries.number("DistanceSourceOrigin"),
+        PARALLEL if is_parallel else mm * entries.number("DistanceSourceDetector"),
         (mm_per(entries.text("PixelSizeUnit")) * entries.number("PixelSize"),) * 2,
         -degrees,
     )

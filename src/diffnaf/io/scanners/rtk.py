@@ -9,9 +9,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from diffnaf.core.errors import InputError
-from diffnaf.core.geometry import Floats, Geometry
-from diffnaf.core.layouts import angle_facts
-from diffnaf.io.description import Description, refuse_unless_flat_cone
+from diffnaf.core.geometry import BeamShape, Floats, Geometry
+from diffnaf.core.layouts import PARALLEL, angle_facts, beam_facts
+from diffnaf.io.description import Description, refuse_if_curved, refuse_unless
 from diffnaf.io.files import files_in, reading
 from diffnaf.io.images import ImageFiles
 from diffnaf.io.metaimage import METAIMAGE, MetaImage
@@ -39,10 +39,13 @@ _JAWS = ["CollimationUInf", "CollimationUSup", "CollimationVInf", "CollimationVS
 def read_rtk(path: Path, text: str) -> Description:
     table, jaws = np.split(_parameters(path, text.lower()), [len(_PARAMETERS)], axis=1)
     gantry, out_of_plane, in_plane, source_x, source_y, to_axis, origin_x, origin_y, to_detector, radius = table.T
-    refuse_unless_flat_cone(parallel=not to_detector.all(), curved=radius.any())
+    refuse_if_curved(radius.any())
+    refuse_unless(to_detector.all() == to_detector.any(), "both cone and parallel beams")
+    beam: BeamShape = "cone" if to_detector.any() else "parallel"
     turns = Rotation.from_euler("zxy", np.stack([in_plane, out_of_plane, gantry], 1), degrees=True)
     source = turns.apply(np.stack([source_x, source_y, to_axis], 1))
-    origin = turns.apply(np.stack([origin_x, origin_y, to_axis - to_detector], 1))
+    source = source if beam == "cone" else turns.apply([0, 0, -1.0])
+    origin = turns.apply(np.stack([origin_x, origin_y, (to_axis - to_detector) * (beam == "cone")], 1))
     axes = turns.as_matrix().mT[:, :2]
 
     def find() -> Radiographs:
@@ -53,12 +56,15 @@ def read_rtk(path: Path, text: str) -> Description:
         first, steps = MetaImage(_projections(path.parent, len(table)).paths[0]).placement()
         rows, columns = images.shape[1:]
         centre = origin + (first + np.array([columns - 1, rows - 1]) / 2 @ steps) @ axes
-        return Geometry(np.concatenate([source[:, None], centre[:, None], steps @ axes], 1), (rows, columns))
+        return Geometry(np.concatenate([source[:, None], centre[:, None], steps @ axes], 1), (rows, columns), beam)
 
     facts = angle_facts(np.unwrap(gantry, period=360)) | {
-        "source_to_axis_mm": float(np.median(to_axis)),
-        "source_to_detector_mm": float(np.median(to_detector)),
-        "first_view": {"source": source[0], "detector_origin": origin[0], "image_axes": axes[0]},
+        **beam_facts(float(np.median(to_axis)), float(np.median(to_detector)) or PARALLEL),
+        "first_view": {
+            "source" if beam == "cone" else "direction": source[0],
+            "detector_origin": origin[0],
+            "image_axes": axes[0],
+        },
         "entries": {name: [row.min(), row.max()] for name, row in zip(_PARAMETERS, table.T, strict=True) if row.any()},
     }
     return Description("RTK", path, find, place, facts, assumed=("Pitch and origin come from the images' header.",))
@@ -93,6 +99,7 @@ class _Opening:
             rays, outward = one.rays(*np.indices(one.detector_shape, sparse=True))[0], one.source[0] * (1, 0, 1)
             reach = -(outward @ outward) / (rays @ outward)
             u, v = reach * (rays @ np.cross((0, 1, 0), outward)) / np.linalg.norm(outward), reach * rays[..., 1]
+            v += one.source[0, 1] * (one.beam == "parallel")
             yield ((-left < u) & (u < right) & (-below < v) & (v < above)) * (1 if others is None else others.of(view))
 
 
