@@ -10,8 +10,10 @@ import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from diffnaf import Grid, InputError, Scan, load_scan, save_scan
-from diffnaf.io.scan_keys import read_keys
+from diffnaf import Grid, InputError, Known, Scan, load_scan, save_scan
+from diffnaf.io.rig import Rig
+from diffnaf.io.scan_keys import Calibrated, read_keys
+from diffnaf.io.scanner_file import save_scanner
 
 GEOMETRY = exact.turntable(np.arange(6) * 60)
 COUNTS = exact.counts(GEOMETRY)
@@ -128,7 +130,7 @@ def test_a_saved_scan_keeps_its_weights_grid_and_unknowns(tmp_path):
         (CIRCLE.replace('"12 cm"', "12,5"), "line 1"),
         (DISTANCES, "needs the key angles"),
         (DISTANCES + "angles = [0, 90]", "describes 2 views, but .* holds 6"),
-        (CIRCLE + 'beam = "parallel"', "parallel beam"),
+        (CIRCLE + 'beam = "parallel"\nlayout = "ring"', "cannot be parallel"),
         (CIRCLE + 'detector = "curved"', "curved detector"),
         (CIRCLE + 'stagger = "1 mm"', "no meaning in the layout 'circle'"),
         (CIRCLE + 'images = "*.png"', "No file matches"),
@@ -158,6 +160,18 @@ def test_mistakes_are_named(text, message, folder):
         load(folder, text)
     assert "scan.toml" in str(refusal.value)
     assert "\n" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_a_scans_own_unit_does_not_rescale_its_scanners_vectors(calibrated, folder):
+    rig = Rig(GEOMETRY.vectors)
+    if calibrated:
+        save_scanner(folder / "rig.toml", Calibrated.of(rig, rig, (28, 36)), Known(), False, None, [])
+    else:
+        (folder / "rig.toml").write_text(f'unit = "cm"\nvectors = {(rig.vectors.reshape(-1, 12) / 10).tolist()}')
+    scan = load(folder, 'scanner = "rig.toml"\nunit = "um"\nblur = 300')
+    assert_is_the_scan(scan)
+    assert scan.known.blur == pytest.approx(0.3)
 
 
 @given(

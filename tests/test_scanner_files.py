@@ -267,14 +267,12 @@ def test_rtks_older_angles_and_its_collimator(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("g.xml", RTK.replace(">200<", ">0<"), "parallel beam"),
         (
             "g.xml",
             RTK.replace("<P", "<RadiusCylindricalDetector>9</RadiusCylindricalDetector><P", 1),
             "curved detector",
         ),
         ("g.xml", RTK[:-40], "Cannot read"),
-        ("p.txt", FIPS.replace("Cone", "Parallel"), "parallel beam"),
         ("p.log", SKYSCAN_LOG + "\nScanning Trajectory=SPIRAL", "spiral trajectory"),
         ("p.xtekct", NIKON.replace("SrcToObject=120", ""), "no entry SrcToObject"),
         ("p.xtekct", NIKON.replace("=200", "=1,200.5"), "SrcToDetector: '1,200.5' is not a number"),
@@ -285,7 +283,7 @@ def test_rtks_older_angles_and_its_collimator(tmp_path):
         ("p.pca", "\0".join(PCA), "Save it as UTF-8"),
         ("p.ang", "1: 0\n2: 5", "Put its .xtekct file beside it"),
     ],
-    ids=range(13),
+    ids=range(11),
 )
 def test_refusals_name_the_file_and_the_cause(name, text, message, tmp_path):
     (tmp_path / name).write_text(text)

@@ -177,11 +177,11 @@ def test_the_record_of_a_dense_scan_fits_every_format(name, tmp_path):
     assert load_volume(tmp_path / name).grid.may_be(VOLUME.grid)
 
 
-def test_a_tiff_states_its_voxels_as_imagej_does(tmp_path):
+def test_a_tiff_states_its_voxels_for_imagej_and_itk(tmp_path):
     save_volume(VOLUME, tmp_path / "v.tif")
     with tifffile.TiffFile(tmp_path / "v.tif") as file:
-        assert {"slices=7", "unit=mm", "spacing=2.0"} <= set(file.pages.first.description.splitlines())
-        assert file.pages.first.resolution == (2, 1)
+        assert {"slices=7", "unit=cm", "spacing=0.2"} <= set(file.pages.first.description.splitlines())
+        assert (file.pages.first.resolution, file.pages.first.resolutionunit) == ((20, 10), tifffile.RESUNIT.CENTIMETER)
         assert file.pages.first.shape == (6, 5)
 
 

@@ -18,6 +18,11 @@ from diffnaf.io.series import numbered_images
 from diffnaf.io.text import Entries
 from diffnaf.preparation.radiographs import Radiographs, Stack
 
+NO_PIXEL_SIZE = (
+    "The file states no pixel size with a unit, so it is taken as 1 mm: lengths count pixels, and attenuation is per "
+    "pixel. To state it, describe the scan in a scan.toml."
+)
+
 
 @dataclass(frozen=True)
 class Description:
@@ -25,7 +30,7 @@ class Description:
 
     `facts` are what the file alone tells, under the names that `inspect` prints. `unknowns` are left to calibration.
     With `fills_a_turn`, `place` spreads any number of images evenly over one turn. `corrections` replace the usual.
-    `timing` is given the number of views.
+    `timing` is given the number of views. `degrees` are the angles of a file that a scan.toml may name as its images.
     """
 
     format: str
@@ -40,6 +45,7 @@ class Description:
     corrections: Collection[Correction] | None = None
     known: Known = field(default_factory=Known)
     timing: Callable[[int], Timing] = lambda views: Timing()
+    degrees: Floats | None = None
 
 
 @dataclass(frozen=True)

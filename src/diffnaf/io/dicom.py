@@ -4,18 +4,19 @@ import json
 import re
 from collections.abc import Callable
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 
 import imagecodecs
 import numpy as np
 import pydicom
-from pydicom.encaps import generate_frames
+from pydicom.encaps import get_frame
 from pydicom.misc import is_dicom
 from pydicom.pixels import apply_modality_lut, pixel_array
 
 from diffnaf.core.errors import InputError
 from diffnaf.core.volume import Volume
-from diffnaf.io.files import check_volume_size, check_writable, files_in, reading, replacing
+from diffnaf.io.files import check_replaceable, check_volume_size, files_in, reading, replacing_folder
 from diffnaf.io.volume_files import Stored
 
 _MAKER, _PRIVATE_GROUP = "diffnaf", 0x0011
@@ -64,7 +65,7 @@ def read_series(folder: Path) -> Stored:
     slices = []
     for path in paths:
         with reading(path):
-            slices.append(apply_modality_lut(_pixels(path, headers[path]), headers[path]).astype(np.float32))
+            slices.append(apply_modality_lut(_frame_reader(path, headers[path])(0), headers[path]).astype(np.float32))
     between_rows, between_columns = map(float, first.PixelSpacing)
     affine = np.eye(4)
     affine[:3] = np.column_stack([between_columns * along_row, between_rows * down_column, step, positions[paths[0]]])
@@ -72,15 +73,30 @@ def read_series(folder: Path) -> Stored:
     return Stored(np.stack(slices).T, np.diag([-1, -1, 1, 1]) @ affine, json.dumps(record))
 
 
-def _pixels(path: Path, header: pydicom.Dataset) -> np.ndarray:
+def open_frames(path: Path) -> tuple[Callable[[int], np.ndarray], tuple[int, ...], np.dtype]:
+    """A reader of one frame by its number, and their shape and type. Values are rescaled, if the file says how."""
+    header = pydicom.dcmread(path, stop_before_pixels=True)
+    rescales = header.get("RescaleSlope", 1) != 1 or header.get("RescaleIntercept") or "ModalityLUTSequence" in header
+    stored = np.dtype(f"{'i' if header.PixelRepresentation else 'u'}{header.BitsAllocated // 8}")
+    dtype, frame = np.dtype(np.float32) if rescales else stored, _frame_reader(path, header)
+    shape = int(header.get("NumberOfFrames") or 1), header.Rows, header.Columns
+    return lambda number: apply_modality_lut(frame(number), header).astype(dtype), shape, dtype
+
+
+def _frame_reader(path: Path, header: pydicom.Dataset) -> Callable[[int], np.ndarray]:
     decode = _DECODERS.get(header.file_meta.TransferSyntaxUID)
     if decode is None:
-        return pixel_array(path)
-    (frame,) = generate_frames(pydicom.dcmread(path).PixelData, number_of_frames=1)
-    # The codecs know of no sign, which is the highest of the stored bits.
-    spare = 32 - header.BitsStored
-    bits = decode(frame).astype(np.uint32) << spare
-    return (bits.view(np.int32) if header.PixelRepresentation else bits) >> spare
+        return lambda number: pixel_array(path, index=number)
+    packed = cache(lambda: pydicom.dcmread(path).PixelData)
+
+    def read(number: int) -> np.ndarray:
+        frame = get_frame(packed(), number, number_of_frames=int(header.get("NumberOfFrames") or 1))
+        # The codecs know of no sign, which is the highest of the stored bits.
+        spare = 32 - header.BitsStored
+        bits = decode(frame).astype(np.uint32) << spare
+        return (bits.view(np.int32) if header.PixelRepresentation else bits) >> spare
+
+    return read
 
 
 def _is_hounsfield(header: pydicom.Dataset) -> bool:
@@ -94,12 +110,11 @@ def _is_hounsfield(header: pydicom.Dataset) -> bool:
 def write_series(volume: Volume, folder: Path) -> None:
     """CT images of 16 bits, with the rescaling that gives the values back. It may replace an earlier such series."""
     hounsfield, (x, y, z) = volume.record.get("unit") == "HU", volume.grid.axes()
-    step = float(f"{1.01 * float(np.abs(volume.values).max()) / _LARGEST_STORED or 1:.3g}")
+    step = float(f"{1.01 * float(max(-volume.values.min(), volume.values.max())) / _LARGEST_STORED or 1:.3g}")
     header = _series_header(volume)
     header.RescaleSlope, header.RescaleIntercept = (max(step, 1) if hounsfield else step), 0
     header.RescaleType = "HU" if hounsfield else "US"  # the standard's "unspecified"
-    with replacing(folder) as draft:
-        draft.mkdir()
+    with replacing_folder(folder, check_series_path) as draft:
         for index, height in enumerate(z):
             header.InstanceNumber = index + 1
             header.ImagePositionPatient = _decimals(-x[0], -y[0], height)
@@ -107,22 +122,14 @@ def write_series(volume: Volume, folder: Path) -> None:
             header.set_pixel_data(stored, "MONOCHROME2", 16)  # also gives it a new instance UID
             header.save_as(draft / f"slice_{index:05}.dcm", enforce_file_format=True)
             header.remove_private_tags()  # the first slice alone has the whole record
-        if folder.exists():
-            check_series_path(folder)
-            folder.rename(draft.with_name("replaced"))
 
 
 def check_series_path(folder: Path) -> None:
-    """A folder is replaced whole, so it may hold nothing but what `write_series` put there."""
-
     def is_ours(path: Path) -> bool:
         named = re.fullmatch(r"slice_\d{5}\.dcm", path.name) and is_dicom(path)
         return bool(named) and pydicom.dcmread(path, stop_before_pixels=True).get("Manufacturer") == _MAKER
 
-    with reading(folder, "Name a new folder."):
-        if folder.exists() and not (folder.is_dir() and all(map(is_ours, folder.iterdir()))):
-            raise InputError(f"{folder} exists, and is not a series that diffnaf wrote. Name a new folder.")
-    check_writable(folder / "new")
+    check_replaceable(folder, lambda: all(map(is_ours, folder.iterdir())), "a series")
 
 
 def _series_header(volume: Volume) -> pydicom.Dataset:

@@ -126,6 +126,25 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.replace(path)
 
 
+@contextmanager
+def replacing_folder(folder: Path, check: Callable[[Path], None]) -> Iterator[Path]:
+    """Likewise for a folder, which takes the place of an earlier one that passes the `check`."""
+    with replacing(folder) as draft:
+        draft.mkdir()
+        yield draft
+        if folder.exists():
+            check(folder)
+            folder.rename(draft.with_name("replaced"))
+
+
+def check_replaceable(folder: Path, is_ours: Callable[[], bool], kind: str) -> None:
+    """A folder is replaced whole, so it may hold nothing but what we put there."""
+    with reading(folder, "Name a new folder."):
+        if folder.exists() and not (folder.is_dir() and (is_ours() or not any(folder.iterdir()))):
+            raise InputError(f"{folder} exists, and is not {kind} that diffnaf wrote. Name a new folder.")
+    check_writable(folder / "new")
+
+
 def check_writable(path: Path) -> None:
     """Fail now, rather than after the work, if no file can be written here."""
     with _writing(path):

@@ -1,4 +1,4 @@
-"""A series of volumes in one file, written frame by frame: 4D NIfTI, an ImageJ hyperstack, or .npy."""
+"""A series of volumes in one file, written frame by frame: 4D NIfTI, an ImageJ hyperstack, .npy or OME-Zarr."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +13,8 @@ from diffnaf.core.errors import InputError
 from diffnaf.core.grid import Grid
 from diffnaf.io.files import check_writable, replacing
 from diffnaf.io.image_formats import TIFF
-from diffnaf.io.volume_files import imagej_options, nifti_image
+from diffnaf.io.ome_zarr import ZARR, check_zarr_path, write_ome_zarr
+from diffnaf.io.volume_files import imagej_options, nifti_image, slices_of
 from diffnaf.io.volumes import save_record_beside
 
 
@@ -42,8 +43,8 @@ def _write_nifti(film: Film, path: Path) -> None:
 def _write_hyperstack(film: Film, path: Path) -> None:
     options = imagej_options(film.grid, film.record, film.value_range)
     options["metadata"] |= {"axes": "TZYX"} | ({"finterval": film.interval} if film.interval else {})
-    slices = (np.ascontiguousarray(image) for values in film.frames for image in values.T)
-    tifffile.imwrite(path, slices, shape=(film.count, *film.grid.shape[::-1]), dtype=np.float32, **options)
+    slices = (image for values in film.frames for image in slices_of(values))
+    tifffile.imwrite(path, slices, shape=(film.count, *film.grid.shape[::-1]), **options)
 
 
 def _write_npy(film: Film, path: Path) -> None:
@@ -58,12 +59,18 @@ _WRITERS = {(".nii", ".nii.gz"): _write_nifti, TIFF: _write_hyperstack, (".npy",
 
 
 def check_film_path(path: Path) -> None:
-    if not any(map(path.name.lower().endswith, _WRITERS)):
-        raise InputError(f"{path} cannot hold a series. End its name in .nii.gz, .nii, .tif or .npy.")
-    check_writable(path)
+    if path.name.lower().endswith(ZARR):
+        check_zarr_path(path)
+    elif any(map(path.name.lower().endswith, _WRITERS)):
+        check_writable(path)
+    else:
+        raise InputError(f"{path} cannot hold a series. End its name in .nii.gz, .nii, .tif, .npy or .ome.zarr.")
 
 
 def save_film(film: Film, path: Path) -> None:
+    if path.name.lower().endswith(ZARR):
+        write_ome_zarr(film.frames, film.grid, film.record, path, film.count, film.interval)
+        return
     with replacing(path) as draft:
         next(write for endings, write in _WRITERS.items() if path.name.lower().endswith(endings))(film, draft)
     save_record_beside(film.record, path)

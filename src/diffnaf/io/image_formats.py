@@ -14,11 +14,13 @@ from scipy.ndimage import gaussian_filter
 
 from diffnaf.core.errors import InputError
 from diffnaf.io.metaimage import METAIMAGE, MetaImage
+from diffnaf.io.txrm import TXRM, Txrm
 
 TIFF = (".tif", ".tiff")
 JPEG = (".jpg", ".jpeg")
 IMAGE_FILES = (*TIFF, ".png", ".bmp", *JPEG)
-HDF5 = (".h5", ".hdf5", ".hdf", ".nxs")
+HDF5 = (".h5", ".hdf5", ".hdf", ".nxs", ".nx")
+DICOM = (".dcm", ".dicom")
 MOST_PIXELS = 8192**2
 _FEWEST_BANDS, _NARROWEST_BAND, _SMOOTHINGS = 6, 4, 3  # a mask has fewer bands
 _RAMP_STEP = 8  # of 255: the mean change of colour from one entry of a look-up table to the next
@@ -45,12 +47,21 @@ class Opened:
 
 
 def open_images(path: Path, closing: ExitStack, dataset: str | None = None, raw: Raw | None = None) -> Opened:
-    """As [image, row, column], in the machine's byte order. The file stays open until `closing` ends."""
+    """As [image, row, column], in the machine's byte order. The file stays open until `closing` ends.
+
+    `dataset` is a stack within the file. DICOM files often have no ending, and then it is that of DICOM.
+    """
     suffix = path.suffix.lower()
     if raw is None and suffix in TIFF:
         opened = _open_tiff(closing.enter_context(tifffile.TiffFile(path)))
     elif raw is None and suffix in IMAGE_FILES:
         opened = _open_picture(path, closing.enter_context(Image.open(path)))
+    elif raw is None and suffix in TXRM:
+        opened = Opened(*Txrm(path, closing).images(dataset))
+    elif raw is None and (suffix in DICOM or dataset in DICOM):
+        from diffnaf.io.dicom import open_frames
+
+        opened = Opened(*open_frames(path))
     else:
         array = _open_array(path, closing, dataset, raw)
         opened = Opened(array.__getitem__, array.shape, array.dtype)
@@ -138,10 +149,11 @@ def _open_array(path: Path, closing: ExitStack, dataset: str | None, raw: Raw | 
         return np.load(path, mmap_mode="r")
     if suffix in METAIMAGE:
         return MetaImage(path).pixels()
-    if suffix in HDF5:
+    if suffix in HDF5 or dataset is not None:
         return _open_hdf5(path, dataset, closing)
     raise InputError(
-        f"{path} is not TIFF, PNG, JPEG, BMP, .npy, HDF5 or MetaImage. For raw bytes, state raw_shape and raw_type."
+        f"{path} is not TIFF, PNG, JPEG, BMP, .npy, HDF5, .dcm, .txrm or MetaImage. For raw bytes, state raw_shape and "
+        "raw_type."
     )
 
 

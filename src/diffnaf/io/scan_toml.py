@@ -25,7 +25,8 @@ from diffnaf.io.image_formats import IMAGE_FILES, Raw
 from diffnaf.io.numbering import Expected
 from diffnaf.io.references import with_references
 from diffnaf.io.scan_keys import AngleRange, ScanKeys, read_keys
-from diffnaf.io.series import matching_images, matching_views, numbered_images
+from diffnaf.io.scanners.beamline import read_beamline
+from diffnaf.io.series import matching_images, matching_views, named_hdf5, numbered_images
 from diffnaf.io.tables import beam_in_heading, in_degrees, read_angles, read_vectors
 from diffnaf.io.text import read_text
 from diffnaf.preparation.radiographs import Radiographs, Stack
@@ -46,6 +47,7 @@ _GEOMETRY = frozenset(["layout"]).union(*_KEYS_OF_LAYOUT.values())
 def read_scan_toml(path: Path, text: str) -> Description:
     keys = read_keys(path, text)
     refuse_if_curved(keys.detector == "curved")
+    keys, beamline = _over_a_beamline_file(keys, path.parent)
     keys, layout = _with_layout(keys)
     if stray := (keys.model_fields_set & _GEOMETRY) - {"layout", *_KEYS_OF_LAYOUT[layout]}:
         raise InputError(f"{min(stray)} has no meaning in the layout '{layout}'. Remove it, or name another layout.")
@@ -75,11 +77,11 @@ def read_scan_toml(path: Path, text: str) -> Description:
     described = Description(
         "scan.toml",
         path,
-        lambda: _radiographs(keys, layout, path.parent),
+        lambda: _radiographs(keys, layout, path.parent, beamline),
         place,
         facts,
         unknowns,
-        (*on_the_beam, *assumed),
+        (*_taken_from(beamline, keys), *on_the_beam, *assumed),
         grid,
         is_turn,
         keys.corrections,
@@ -89,11 +91,25 @@ def read_scan_toml(path: Path, text: str) -> Description:
     return with_direction_assumed(described)
 
 
+def _over_a_beamline_file(keys: ScanKeys, folder: Path) -> tuple[ScanKeys, Description | None]:
+    """An NXtomo or Data Exchange file as the images brings its flats and darks, and its angles if none are stated."""
+    named = keys.images and named_hdf5(folder, keys.images)
+    beamline = read_beamline(named[0], folder, named[1]) if named else None
+    if beamline is None or keys.angles is not None or keys.vectors is not None:
+        return keys, beamline
+    return keys.model_copy(update={"angles": beamline.degrees, "angle_unit": "degrees"}), beamline
+
+
+def _taken_from(beamline: Description | None, keys: ScanKeys) -> list[str]:
+    if beamline is None or keys.angles is not beamline.degrees:
+        return []
+    return [f"The angles are those of {beamline.path.name}.", *(note for note in beamline.assumed if "angles" in note)]
+
+
 def _with_beam(keys: ScanKeys, layout: str) -> tuple[ScanKeys, tuple[str, ...]]:
     """A calibrated scanner or a table's heading may tell of a parallel beam too. Also returns notes."""
-    told = keys.calibrated and keys.calibrated.beam
-    told = told or (isinstance(keys.vectors, Path) and beam_in_heading(read_text(keys.vectors)))
-    if "parallel" not in (keys.beam, told):
+    heading = isinstance(keys.vectors, Path) and beam_in_heading(read_text(keys.vectors))
+    if "parallel" not in (keys.beam, keys.calibrated and keys.calibrated.beam, heading):
         return keys, ()
     if layout in ("ring", "arrays"):
         raise InputError(f"The layout '{layout}' has point sources, so its beam cannot be parallel.")
@@ -134,7 +150,7 @@ def _left_open(keys: ScanKeys, layout: str) -> tuple[frozenset[Unknown], tuple[s
     return frozenset(usual if keys.calibrate is None else keys.calibrate), assumed if unstated else ()
 
 
-def _radiographs(keys: ScanKeys, layout: str, folder: Path) -> Radiographs:
+def _radiographs(keys: ScanKeys, layout: str, folder: Path, beamline: Description | None) -> Radiographs:
     def raw_for(patterns: list[str]) -> Raw | None:
         if keys.raw_shape is None or patterns[0].lower().endswith((*IMAGE_FILES, ".npy")):
             return None
@@ -143,12 +159,15 @@ def _radiographs(keys: ScanKeys, layout: str, folder: Path) -> Radiographs:
     given = {f"{key}s": patterns for key in ("flat", "dark", "mask") if (patterns := getattr(keys, key))}
     references = {name: matching_images(home, names, raw_for(names)) for name, (home, names) in given.items()}
     others, expected = {path for files in references.values() for path in files.paths}, _expected(keys, layout)
+    stated: dict[str, Any] = {key: getattr(keys, key) for key in ("values", "air", "saturation", "gain")} | references
+    if beamline:
+        own: Any = beamline.find()
+        return with_references(own.images, folder, **{"flats": own.flats, "darks": own.darks} | stated)
     # Even where the scanner's file gives their pattern, the views are the scan's own.
     if keys.images:
         views = matching_views(folder, keys.images, raw_for(keys.images), expected, others)
     else:
         views = numbered_images(folder, expected, others=others)
-    stated: dict[str, Any] = {key: getattr(keys, key) for key in ("values", "air", "saturation", "gain")} | references
     return with_references(views, folder, **stated)
 
 

@@ -20,12 +20,16 @@ from diffnaf.io.files import files_in, naming, protect, reading
 from diffnaf.io.image_folder import read_image_folder
 from diffnaf.io.images import ImageFiles
 from diffnaf.io.research_formats import read_naf_pickle, read_r2_gaussian
+from diffnaf.io.scanners.beamline import beamline_files, read_beamline
+from diffnaf.io.scanners.c_arm import c_arm_files, read_c_arm
 from diffnaf.io.scanners.fips import read_fips
 from diffnaf.io.scanners.nikon import ANGLE_LISTS, read_nikon
+from diffnaf.io.scanners.north_star import read_north_star
 from diffnaf.io.scanners.rtk import ROOT, read_rtk
 from diffnaf.io.scanners.skyscan import join_connected, read_skyscan
 from diffnaf.io.scanners.tescan import read_tescan
 from diffnaf.io.scanners.waygate import read_waygate
+from diffnaf.io.scanners.zeiss import read_zeiss, zeiss_files
 from diffnaf.io.series import unused_images
 from diffnaf.io.text import MOST_VIEWS, read_text
 from diffnaf.io.view_steps import steps_between
@@ -68,6 +72,7 @@ _FORMATS = [
     _Format(read_r2_gaussian, ("meta_data.json",)),
     _Format(read_nikon, (".xtekct",)),
     _Format(read_waygate, (".pca",)),
+    _Format(read_north_star, (".nsipro",)),
     _Format(read_skyscan, (".log", ".txt"), r"object to source \(mm\)\s*=", join_connected),
     _Format(read_tescan, (".txt",), r"\[ct-parameters"),
     _Format(read_tescan, (".txt",), r"acquila version"),
@@ -75,6 +80,12 @@ _FORMATS = [
     _Format(read_fips, (".txt",), r"distancesourceorigin"),
     _Format(read_rtk, (".xml",), ROOT),
     _Format(_read_scan_toml, (".toml", ".toml.txt"), r"source_to_axis|vectors|scanner|parallel"),
+]
+# Failing those, by files that hold their images too: how they are told among others, and read.
+_CONTAINERS: list[tuple[Callable[[list[Path]], list[Path]], Callable[[Path], Description | None]]] = [
+    (beamline_files, read_beamline),
+    (zeiss_files, read_zeiss),
+    (c_arm_files, read_c_arm),
 ]
 
 
@@ -137,7 +148,8 @@ def load_scan(
 ) -> Scan:
     """Read and prepare a scanner's folder, a folder with a scan.toml or vectors.txt, or a research format.
 
-    `path` may also be the settings file itself. `views` takes that many evenly spread views, starting with the first.
+    `path` may also be the settings file itself, or an NXtomo, Data Exchange, .txrm or DICOM file.
+    `views` takes that many evenly spread views, starting with the first.
     `values` says what the images hold, where that is not plain. `binning` merges that many pixels each way as each
     image is read, which saves memory.
     """
@@ -213,18 +225,17 @@ def describe(path: Path) -> Description:
     if not found:
         raise InputError(
             f"{path} is not a scan. Give a folder with a scanner's settings file, a scan.toml, a vectors.txt or a "
-            "meta_data.json, or a .pickle."
+            "meta_data.json; or an NXtomo, Data Exchange, .txrm or .pickle file, or DICOM projections."
         )
     first = found[0].facts.get("entries")
     if any(first is None or other.facts.get("entries") != first for other in found[1:]):  # a copy is no other scan
-        raise InputError(
-            f"{path} holds several scans. Give one of these files: {', '.join(d.path.name for d in found)}."
-        )
+        raise _several([each.path for each in found])
     return found[0]
 
 
 def is_scan(path: Path) -> bool:
-    return path.is_dir() and any(_files_of(known, files_in(path)) for known in _FORMATS)
+    paths = files_in(path) if path.is_dir() else []
+    return any(_files_of(known, paths) for known in _FORMATS) or any(among(paths) for among, _ in _CONTAINERS)
 
 
 def _descriptions(paths: list[Path]) -> list[Description]:
@@ -235,7 +246,17 @@ def _descriptions(paths: list[Path]) -> list[Description]:
     for known in _FORMATS:
         if files := _files_of(known, paths):
             return known.join([read(known, path) for path in files])
+    for among, read_container in _CONTAINERS:
+        if len(files := among(paths)) > 1:
+            raise _several(files)
+        if files and (described := read_container(files[0])):
+            return [described]
     return []
+
+
+def _several(paths: list[Path]) -> InputError:
+    names = ", ".join(path.name for path in paths)
+    return InputError(f"{paths[0].parent} holds several scans. Give one of these files: {names}.")
 
 
 def _files_of(known: _Format, paths: list[Path]) -> list[Path]:

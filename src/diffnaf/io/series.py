@@ -15,7 +15,8 @@ from pathlib import Path
 import tifffile
 
 from diffnaf.core.errors import InputError
-from diffnaf.io.files import files_in
+from diffnaf.io.files import files_in, naming, reading
+from diffnaf.io.hdf5_links import check_links
 from diffnaf.io.image_formats import HDF5, IMAGE_FILES, JPEG, Raw
 from diffnaf.io.images import ImageFiles
 from diffnaf.io.numbering import Expected, counted, gaps, in_order, pattern_of, placed, without_copies
@@ -129,6 +130,13 @@ def unused_images(folder: Path, used: Collection[Path], homes: Iterable[Path]) -
     return names
 
 
+def named_hdf5(folder: Path, patterns: list[str]) -> tuple[Path, str | None] | None:
+    """The file and any place within it, if the patterns are just the name of one HDF5 file."""
+    name, within = match.groups() if (match := _WITHIN_HDF5.fullmatch(patterns[0])) else (patterns[0], None)
+    path = folder / name.replace("\\", "/")
+    return (path, within) if len(patterns) == 1 and path.suffix.lower() in HDF5 and path.is_file() else None
+
+
 def _matches(folder: Path, patterns: list[str]) -> tuple[list[Series], str | None]:
     """Only * and ? are special, and case is ignored."""
     found, datasets = [], set()
@@ -143,7 +151,11 @@ def _matches(folder: Path, patterns: list[str]) -> tuple[list[Series], str | Non
         datasets.add(dataset)
     if len(datasets) > 1:
         raise InputError("The patterns name different datasets. Name the same one in each file.")
-    return found, datasets.pop()
+    dataset = datasets.pop()
+    for path in (path for paths in found for path in paths if path.suffix.lower() in HDF5):
+        with reading(path), naming(path):
+            check_links(path, dataset, folder)
+    return found, dataset
 
 
 def _comparable(name: str) -> str:

@@ -1,6 +1,10 @@
-"""Volumes in one file: NIfTI, ImageJ's TIFF, NRRD and .npy."""
+"""Volumes in one file: NIfTI, ImageJ's TIFF, NRRD and .npy.
+
+The values may be a mapped file that is larger than the memory, so each is written a slice at a time.
+"""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +27,11 @@ class Stored(NamedTuple):
     values: np.ndarray
     affine: np.ndarray | None = None
     record: str = ""
+
+
+def slices_of(values: np.ndarray) -> Iterator[np.ndarray]:
+    """[y, x], along z."""
+    return (np.ascontiguousarray(image, "<f4") for image in values.T)
 
 
 def read_nifti(path: Path) -> Stored:
@@ -65,17 +74,22 @@ def read_tiff_stack(path: Path) -> Stored:
 
 
 def imagej_options(grid: Grid, record: dict[str, Any], shown: tuple[float, float]) -> dict[str, Any]:
-    """For tifffile: a stack [z, y, x], with its voxel size where ImageJ and Fiji look for it."""
-    x, y, z = grid.voxel
+    """For tifffile: a stack [z, y, x], with its voxel size where ImageJ and Fiji look for it.
+
+    ITK takes only TIFF's own units of resolution, and ImageJ the description's, so both are the centimetre.
+    """
+    x, y, z = (side / MM_PER_UNIT["cm"] for side in grid.voxel)
     # ImageJ's origin is the index at which a coordinate is 0.
     origin = {f"{axis}origin": float(at) for axis, at in zip(_AXES, -grid.affine[:3, 3] / grid.voxel, strict=True)}
-    metadata = {"axes": "ZYX", "unit": "mm", "spacing": z, **origin, "min": shown[0], "max": shown[1]}
-    return {"imagej": True, "resolution": (1 / x, 1 / y), "metadata": metadata | {"Info": json.dumps(record)}}
+    metadata = {"axes": "ZYX", "unit": "cm", "spacing": z, **origin, "min": shown[0], "max": shown[1]}
+    options = {"imagej": True, "dtype": np.float32, "resolution": (1 / x, 1 / y), "resolutionunit": "CENTIMETER"}
+    return options | {"metadata": metadata | {"Info": json.dumps(record)}}
 
 
 def write_tiff_stack(volume: Volume, path: Path) -> None:
     shown = float(volume.values.min()), float(volume.values.max())
-    tifffile.imwrite(path, volume.values.T, **imagej_options(volume.grid, volume.record, shown))
+    options = imagej_options(volume.grid, volume.record, shown)
+    tifffile.imwrite(path, slices_of(volume.values), shape=volume.grid.shape[::-1], **options)
 
 
 def read_nrrd(path: Path) -> Stored:
@@ -96,17 +110,23 @@ def read_nrrd(path: Path) -> Stored:
 
 
 def write_nrrd(volume: Volume, path: Path) -> None:
+    """By hand, since pynrrd copies all the values to write them."""
     header = {
+        "type": "float",
+        "dimension": 3,
         "space": "right-anterior-superior",
-        "space directions": np.diag(volume.grid.voxel),
-        "space origin": volume.grid.affine[:3, 3],
-        "space units": ["mm"] * 3,
-        "kinds": ["domain"] * 3,
+        "sizes": nrrd.format_number_list(np.array(volume.grid.shape)),
+        "space directions": nrrd.format_matrix(np.diag(volume.grid.voxel)),
+        "kinds": "domain domain domain",
+        "endian": "little",
         "encoding": "raw",
-        "diffnaf": json.dumps(volume.record),
+        "space units": '"mm" "mm" "mm"',
+        "space origin": nrrd.format_vector(volume.grid.affine[:3, 3]),
     }
+    fields = "".join(f"{name}: {value}\n" for name, value in header.items())
     with path.open("wb") as file:
-        nrrd.write(file, volume.values, header)
+        file.write(f"NRRD0005\n{fields}diffnaf:={json.dumps(volume.record)}\n\n".encode("ascii"))
+        file.writelines(image.data for image in slices_of(volume.values))
 
 
 def read_npy(path: Path) -> Stored:
@@ -117,5 +137,12 @@ def read_npy(path: Path) -> Stored:
 
 
 def write_npy(volume: Volume, path: Path) -> None:
+    """Values that do not lie in C order are stored in Fortran's, so that they too are taken along z."""
     with path.open("wb") as file:
-        np.save(file, volume.values)
+        if volume.values.flags.c_contiguous:
+            np.save(file, volume.values)
+        else:
+            np.lib.format.write_array_header_1_0(
+                file, {"descr": "<f4", "fortran_order": True, "shape": volume.grid.shape}
+            )
+            file.writelines(image.data for image in slices_of(volume.values))

@@ -13,7 +13,8 @@ from diffnaf.core.errors import InputError
 from diffnaf.core.grid import Grid
 from diffnaf.core.volume import Volume
 from diffnaf.io.files import check_volume_size, check_writable, files_in, reading, replacing
-from diffnaf.io.image_formats import TIFF
+from diffnaf.io.image_formats import DICOM, TIFF
+from diffnaf.io.ome_zarr import ZARR, check_zarr_path, read_ome_zarr, write_ome_zarr
 from diffnaf.io.series import stack_of_slices
 from diffnaf.io.volume_files import (
     Stored,
@@ -29,9 +30,6 @@ from diffnaf.io.volume_files import (
 
 log = logging.getLogger(__name__)
 
-_DICOM = (".dcm", ".dicom")
-
-
 _FORMATS = {
     (".nii", ".nii.gz"): (read_nifti, write_nifti),
     TIFF: (read_tiff_stack, write_tiff_stack),
@@ -42,7 +40,7 @@ VOLUME_FILES = tuple(ending for endings in _FORMATS for ending in endings)
 
 
 def load_volume(path: str | PathLike[str], voxel: float | None = None) -> Volume:
-    """Read a file, or a folder of DICOM or TIFF slices, with its values as they are stored.
+    """Read a file, an OME-Zarr, or a folder of DICOM or TIFF slices, with its values as they are stored.
 
     `voxel` is in mm, and replaces the file's own. Where a file has none, it defaults to 1 mm. The record holds
     only the unit "HU", where the file states it.
@@ -64,16 +62,20 @@ def load_volume(path: str | PathLike[str], voxel: float | None = None) -> Volume
 
 
 def save_volume(volume: Volume, path: str | PathLike[str]) -> None:
-    """Write .nii.gz, .nii, .tif, .nrrd, .npy, or a folder of DICOM slices whose name ends in .dcm; atomically.
+    """Write .nii.gz, .nii, .tif, .nrrd, .npy, .ome.zarr, or a folder of DICOM slices whose name ends in .dcm.
 
-    Each holds the volume's record. That of a .npy lies beside it, under its name plus .json.
+    Each is written atomically, and holds the volume's record. That of a .npy lies beside it, under its name plus .json.
+    The values may be a memory-mapped file of any size.
     """
     path, name = Path(path), Path(path).name.lower()
     check_volume_path(path)
-    if name.endswith(_DICOM):
+    if name.endswith(DICOM):
         from diffnaf.io.dicom import write_series
 
         write_series(volume, path)
+        return
+    if name.endswith(ZARR):
+        write_ome_zarr([volume.values], volume.grid, volume.record, path)
         return
     with replacing(path) as draft:
         next(write for endings, (_, write) in _FORMATS.items() if name.endswith(endings))(volume, draft)
@@ -88,20 +90,24 @@ def save_record_beside(record: dict[str, Any], path: Path) -> None:
 
 
 def check_volume_path(path: Path) -> None:
-    if path.name.lower().endswith(_DICOM):
+    if path.name.lower().endswith(DICOM):
         from diffnaf.io.dicom import check_series_path
 
         check_series_path(path)
+    elif path.name.lower().endswith(ZARR):
+        check_zarr_path(path)
     elif path.name.lower().endswith(VOLUME_FILES):
         check_writable(path)
     else:
         raise InputError(
-            f"Cannot tell which format {path} should have. End its name in .nii.gz, .nii, .tif, .nrrd or .npy, or in "
-            ".dcm for a folder of DICOM slices."
+            f"Cannot tell which format {path} should have. End its name in .nii.gz, .nii, .tif, .nrrd, .npy or "
+            ".ome.zarr, or in .dcm for a folder of DICOM slices."
         )
 
 
 def _read(path: Path) -> Stored:
+    if path.name.lower().endswith(ZARR):
+        return read_ome_zarr(path)
     if path.is_dir():
         if paths := files_in(path, TIFF):
             slices = stack_of_slices(paths)
@@ -114,7 +120,8 @@ def _read(path: Path) -> Stored:
         if path.name.lower().endswith(endings):
             return read(path)
     raise InputError(
-        f"{path} is not a known kind of volume. Give NIfTI, TIFF, NRRD, .npy, or a folder of DICOM or TIFF slices."
+        f"{path} is not a known kind of volume. Give NIfTI, TIFF, NRRD, .npy, OME-Zarr, or a folder of DICOM or TIFF "
+        "slices."
     )
 
 
