@@ -115,7 +115,7 @@ def test_each_format_holds_the_same_series(frames, tmp_path):
     assert np.allclose(image.affine, grid.affine)
     assert len(json.loads(image.header.extensions[0].content)["frames"]) == 3
     with tifffile.TiffFile(tmp_path / "film.tif") as file:
-        assert (file.series[0].axes, file.imagej_metadata["spacing"]) == ("TZYX", 4)
+        assert (file.series[0].axes, file.imagej_metadata["spacing"]) == ("TZYX", 0.4)
         assert np.array_equal(file.asarray().transpose(0, 3, 2, 1), film)
 
 

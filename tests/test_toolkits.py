@@ -1,5 +1,6 @@
 """Each expected position is worked out by hand from the toolkit's own conventions."""
 
+from pathlib import Path
 from types import SimpleNamespace as Fields
 
 import exact
@@ -56,6 +57,12 @@ def test_from_astra():
         {"type": "fanflat_vec", "Vectors": [[100, 0, -40, 0, 0, 2]]},
     ):
         assert_view(from_astra(fan | {"DetectorCount": 5}), -1, (100, 0, 0), (-40, 0, 0), (0, 2, 0), (0, 0, 2))
+
+
+def test_the_manuals_example_makes_a_scan():
+    page, names = (Path(__file__).parents[1] / "docs" / "toolkits.md").read_text("utf-8"), {}
+    exec(page.split("```")[1].removeprefix("python"), names)
+    assert (names["scan"].geometry.beam, names["scan"].geometry.shape) == ("parallel", (20, 48, 64))
 
 
 def test_to_astra():

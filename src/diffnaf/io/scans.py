@@ -81,7 +81,7 @@ _FORMATS = [
     _Format(read_rtk, (".xml",), ROOT),
     _Format(_read_scan_toml, (".toml", ".toml.txt"), r"source_to_axis|vectors|scanner|parallel"),
 ]
-# Failing those, by files that hold their images too: how they are told among others, and read.
+# Failing those, by a file that holds its images too: how such files are found among others, and how one is read.
 _CONTAINERS: list[tuple[Callable[[list[Path]], list[Path]], Callable[[Path], Description | None]]] = [
     (beamline_files, read_beamline),
     (zeiss_files, read_zeiss),

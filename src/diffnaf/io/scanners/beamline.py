@@ -23,6 +23,7 @@ _VIEW, _FLAT, _DARK = 0, 1, 2  # image keys; any other is left out
 _MOST_NUMBERS = 2 * MOST_VIEWS  # with the flats and darks
 _FURTHEST_CONE = 1000  # in the image's widths; from there on, no ray strays by a pixel
 _CAMERA, _INSTRUMENT = "instrument/detector/", "measurement/instrument/"
+_BY_DATASETS = "State the angles in a scan.toml, and name the images there as 'file:/dataset'."
 _AS_STORED = (
     "Taken to start with: a vertical axis in the image's middle, and an object that turns anticlockwise. Any flip of "
     "the detector is left out, which would only mirror the volume."
@@ -42,7 +43,10 @@ def beamline_files(paths: list[Path]) -> list[Path]:
 
 
 def read_beamline(path: Path, folder: Path | None = None, entry: str | None = None) -> Description | None:
-    """None if the file, or its `entry`, is in neither format. Links may lead anywhere within `folder`."""
+    """None if the file, or its `entry`, is in neither format.
+
+    `folder` is that of a scan.toml that names the file. Links may lead anywhere within it, and it states the scanner.
+    """
     with reading(path), naming(path), ExitStack() as closing:
         files = Hdf5Files(path, closing, folder)
         entries = _nxtomo_entries(files) if entry is None else {entry: files.get(files.root, entry)}
@@ -53,7 +57,7 @@ def read_beamline(path: Path, folder: Path | None = None, entry: str | None = No
                 f"{', '.join(list(entries)[:20])}."
             )
         if entries:
-            return _read_nxtomo(path, _Entry(files, *entries.values()))
+            return _read_nxtomo(path, _Entry(files, *entries.values()), is_alone=folder is None)
         is_exchange = entry is None and files.get(files.root, "exchange/data") is not None
         return _read_data_exchange(path, _Entry(files, files.root)) if is_exchange else None
 
@@ -100,7 +104,7 @@ class _Entry:
             return None
         angles, unit = _numbers(item), _unit(item)
         if len(angles) != count:
-            raise InputError(f"It has {count} images, but {len(angles)} angles. Describe the scan in a scan.toml.")
+            raise InputError(f"It has {count} images, but {len(angles)} angles. {_BY_DATASETS}")
         if not unit.startswith(("deg", "rad", "\N{DEGREE SIGN}")):
             unit = "radians" if np.nanmax(angles) - np.nanmin(angles) < 2.001 * np.pi else "degrees"
             self.assumed.append(f"The angles state no unit, and are taken as {unit} by their range.")
@@ -112,23 +116,23 @@ class _Entry:
         return None if item is None else _numbers(item)
 
 
-def _read_nxtomo(path: Path, entry: _Entry) -> Description:
+def _read_nxtomo(path: Path, entry: _Entry, is_alone: bool) -> Description:
     if (frames := entry.images(_CAMERA + "data", "data/data")) is None:
         raise InputError(f"It has no images in {_CAMERA}data. Restore the file.")
     # The ESRF's key tells the images that only check the alignment from the views.
     keys = entry.keys(len(frames), _CAMERA + "image_key_control", _CAMERA + "image_key", "data/image_key")
     degrees = entry.degrees(len(frames), "sample/rotation_angle", "data/rotation_angle")
     if keys is None or degrees is None:
-        raise InputError("It lacks NXtomo's image_key or rotation_angle. Describe the scan in a scan.toml.")
+        raise InputError(f"It lacks NXtomo's image_key or rotation_angle. {_BY_DATASETS}")
     radiographs = _by_key(frames, keys)
     at_sample, on_camera = entry.pixel("sample/{}_pixel_size"), entry.pixel(_CAMERA + "{}_pixel_size")
     pixel, before = at_sample or on_camera, entry.length("instrument/source/distance")
     for axis in "xyz":
         moves = entry.mm(f"sample/{axis}_translation")
-        if moves is not None and len(moves) == len(keys):
+        if is_alone and moves is not None and len(moves) == len(keys):
             refuse_unless(np.ptp(moves[keys == _VIEW]) <= max(pixel or (1,)), "a sample that moves between views")
     distances = PARALLEL, PARALLEL
-    if pixel and before and before < _FURTHEST_CONE * pixel[1] * frames.shape[2]:
+    if is_alone and pixel and before and before < _FURTHEST_CONE * pixel[1] * frames.shape[2]:
         if (behind := entry.mm(_CAMERA + "distance")) is None:
             raise InputError("It states a near source, but no detector's distance. Describe the scan in a scan.toml.")
         distances = before, before + abs(float(np.median(behind)))
@@ -183,7 +187,7 @@ def _described(
     distances: tuple[float, float] = (PARALLEL, PARALLEL),
 ) -> Description:
     if not np.isfinite(degrees).all():
-        raise InputError(f"View {np.isfinite(degrees).argmin() + 1} has no angle. Describe the scan in a scan.toml.")
+        raise InputError(f"View {np.isfinite(degrees).argmin() + 1} has no angle. {_BY_DATASETS}")
     table, (_, rows, columns) = Turntable(*distances, pixel or (1.0, 1.0), degrees), radiographs.images.shape
     described = Description(name, path, lambda: radiographs, lambda _: table.geometry((rows, columns)))
     assumed = (*entry.assumed, *[NO_PIXEL_SIZE] * (pixel is None), _AS_STORED)

@@ -113,7 +113,7 @@ def _headers(paths: list[Path]) -> dict[Path, Any]:
 
     headers = {}
     for path in paths:
-        with reading(path), suppress(pydicom.errors.InvalidDicomError):
+        with reading(path, is_input=False), suppress(pydicom.errors.InvalidDicomError):
             header = pydicom.dcmread(path, stop_before_pixels=True)
             if header.get("Modality") in _MODALITIES and "Rows" in header:
                 headers[path] = header
