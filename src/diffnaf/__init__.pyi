@@ -11,6 +11,14 @@ from .core.layouts import source_ring as source_ring
 from .core.scan import Known as Known
 from .core.scan import Scan as Scan
 from .core.spectrum import hardening_of as hardening_of
+from .core.toolkits.astra import from_astra as from_astra
+from .core.toolkits.astra import to_astra as to_astra
+from .core.toolkits.cil import from_cil as from_cil
+from .core.toolkits.cil import to_cil as to_cil
+from .core.toolkits.matrices import from_matrices as from_matrices
+from .core.toolkits.matrices import to_matrices as to_matrices
+from .core.toolkits.tigre import from_tigre as from_tigre
+from .core.toolkits.tigre import to_tigre as to_tigre
 from .core.volume import Volume as Volume
 from .inverse.physics import Halo as Halo
 from .inverse.physics import Physics as Physics

@@ -50,6 +50,8 @@ def checked_beads(centres: ArrayLike) -> Floats:
 
 def calibrated_on_beads(scan: Scan, beads: Floats, is_turntable: bool) -> ScannerFit:
     """Raises `GeometryError` unless the beads explain the views."""
+    if scan.geometry.beam == "parallel":
+        raise InputError("`beads` place a cone beam's sources. Calibrate a parallel beam without them.")
     if len(scan) < _FEWEST_VIEWS:
         raise InputError(f"Finding the beads needs {_FEWEST_VIEWS} views, and the scan has {len(scan)}.")
     radius = shadow_radius(filled(scan), len(beads))

@@ -14,10 +14,12 @@ def part_moves(stated: Geometry, found: Geometry) -> Iterator[str]:
     if turntables[0] and turntables[1]:
         before, after = _turntable(stated, turntables[0]), _turntable(found, turntables[1])
         for name, unit in zip(before, ("mm", "mm", "mm", "mm", "degrees", "degrees"), strict=True):
-            yield f"{name}: {after[name]:z.2f} {unit}, a change of {after[name] - before[name]:+z.2f}."
+            if stated.beam == "cone" or not name.startswith("Source"):
+                yield f"{name}: {after[name]:z.2f} {unit}, a change of {after[name] - before[name]:+z.2f}."
         return
     for number, view in enumerate(np.unique(stated.sources(), return_index=True)[1], 1):
-        yield f"Source {number} moved by {_in_mm(found.source[view] - stated.source[view])}."
+        if stated.beam == "cone":
+            yield f"Source {number} moved by {_in_mm(found.source[view] - stated.source[view])}."
     for number, view in enumerate(np.unique(stated.panels(), return_index=True)[1], 1):
         # The trace of the turn, from two of its three axes.
         (a, b), (c, d) = found.unit_steps[view] @ stated.unit_steps[view].T

@@ -50,7 +50,7 @@ def reconstruct(
         Option(
             "--output",
             "-o",
-            help="The volume to write: .nii.gz, .nii, .tif, .nrrd, .npy, or .dcm for a folder of DICOM slices. "
+            help="The volume to write: .nii.gz, .nii, .tif, .nrrd, .npy, .ome.zarr, or .dcm for DICOM slices. "
             "{name} stands for each scan's name.",
         ),
     ],

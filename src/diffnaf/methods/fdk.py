@@ -66,6 +66,7 @@ def _in_measured_slab(geometry: Geometry, orbit: Orbit, grid: Grid) -> np.ndarra
     height, width = geometry.detector_shape
     depth = geometry.locate([orbit.centre])[2]
     edges = depth * (geometry.rays([-0.5, height - 0.5], (width - 1) / 2) @ orbit.axis)
+    edges += ((geometry.source - orbit.centre) @ orbit.axis)[:, None]  # a parallel beam may be a little tilted
     x, y, z = np.ix_(*((orbit.axis[n] * (grid.axes()[n] - orbit.centre[n])).astype(np.float32) for n in range(3)))
     heights, half = x + y + z, np.abs(orbit.axis) @ grid.voxel / 2
     return (heights > edges.min() - half) & (heights < edges.max() + half)

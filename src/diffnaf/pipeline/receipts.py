@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from diffnaf.core.errors import InputError
 from diffnaf.core.scan import Scan
-from diffnaf.io.files import file_hash, files_in, replacing
+from diffnaf.io.files import file_hash, replacing
 from diffnaf.pipeline.checkpoints import fingerprint, scan_hash
 from diffnaf.pipeline.job import Job
 
@@ -64,4 +64,4 @@ class Receipt:
 
 
 def _hash(path: Path) -> str:
-    return " ".join(map(file_hash, files_in(path) if path.is_dir() else [path]))
+    return " ".join(map(file_hash, sorted(filter(Path.is_file, path.rglob("[!.]*"))) if path.is_dir() else [path]))

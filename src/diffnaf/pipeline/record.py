@@ -58,7 +58,8 @@ def make_record(
         "view_numbers": scan.view_numbers.tolist(),
         "geometry": {
             "detector_shape": scan.geometry.detector_shape,
-            "vectors": [[float(f"{x:.9g}") for x in view] for view in scan.geometry.vectors.reshape(-1, 12)],
+            "beam": scan.geometry.beam,
+            "vectors": [[float(f"{x:.9g}") for x in view] for view in scan.geometry.stated()],
         },
     }
 

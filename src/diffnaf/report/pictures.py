@@ -43,12 +43,9 @@ def is_our_picture(path: Path) -> bool:
 def layout_picture(geometry: Geometry, grid: Grid) -> Image.Image:
     """Along each axis, at one scale. The first view has its rays, and a mark on its first pixel."""
     drawn = geometry[every_nth(len(geometry), _MOST_VIEWS_DRAWN)]
-    rows, columns = geometry.detector_shape
-    corners = drawn.source[:, None] + drawn.rays(
-        np.array([0, 0, rows, rows]) - 0.5, np.array([0, columns, columns, 0]) - 0.5
-    )
+    starts, corners = drawn.outline()
     box = grid.corners()
-    everything = np.concatenate([drawn.source, corners.reshape(-1, 3), box])
+    everything = np.concatenate([starts.reshape(-1, 3), corners.reshape(-1, 3), box])
     middle, span = (everything.min(0) + everything.max(0)) / 2, np.ptp(everything, axis=0).max()
     scale = (_SIDE - 2 * _BORDER) / span
 
@@ -57,20 +54,24 @@ def layout_picture(geometry: Geometry, grid: Grid) -> Image.Image:
     for number, (caption, axes) in enumerate(_SIGHTS.items()):
         origin = np.array([number + 0.5, 0.5]) * _SIDE
         sources, panels, volume = (
-            (points - middle)[..., axes] * scale * (1, -1) + origin for points in (drawn.source, corners, box)
+            (points - middle)[..., axes] * scale * (1, -1) + origin for points in (starts, corners, box)
         )
         pen.text((number * _SIDE + _BORDER, 10), caption, "black", font_size=18)
         for panel in panels:
             pen.polygon(panel.ravel().tolist(), outline=_PANEL)
-        for corner in panels[0]:
-            pen.line([*sources[0], *corner], "grey")
+        for start, corner in zip(sources[0], panels[0], strict=True):
+            pen.line([*start, *corner], "grey")
         pen.rectangle([*volume.min(0), *volume.max(0)], outline=_VOLUME, width=3)
-        for place, colour in [*((source, _SOURCE) for source in sources), (panels[0, 0], _FIRST)]:
+        for place, colour in [*((source, _SOURCE) for source in sources.mean(1)), (panels[0, 0], _FIRST)]:
             pen.ellipse([*(place - 4), *(place + 4)], colour)
 
     bar = 10 ** np.floor(np.log10(span / 2))
     pen.line([_BORDER, _SIDE, _BORDER + bar * scale, _SIDE], "black", 3)
-    key = {f"{bar:g} mm": "black", f"Sources ({len(drawn)} of {len(geometry)})": _SOURCE, "Panels": _PANEL}
+    key = {
+        f"{bar:g} mm": "black",
+        f"{'Sources' if geometry.beam == 'cone' else 'Parallel beams'} ({len(drawn)} of {len(geometry)})": _SOURCE,
+        "Panels": _PANEL,
+    }
     key |= {"Volume": _VOLUME, "Pixel [0, 0] of the first view": _FIRST}
     for number, (label, colour) in enumerate(key.items()):
         pen.text((_BORDER + number * _SIDE // 2, _SIDE + 8), label, colour, font_size=18)

@@ -30,7 +30,7 @@ def write_series_report(series: Series, path: Path) -> None:
     film = np.stack([volume_means(volume.values, sides) for volume in islice(series, 0, None, step)], -1)
     records = [volume.record for volume in series]
     middle = records[len(records) // 2]
-    geometry = Geometry(middle["geometry"]["vectors"], middle["geometry"]["detector_shape"])
+    geometry = Geometry(**middle["geometry"])
     findings = sorted([*_findings(records), *on_blind_spots(geometry, series.grid)], key=lambda each: -each.grade)
     player = viewer({"Result": layer(film, (0, white_of(film)), about="Attenuation in 1/mm.")}, coarse)
     write_page(
