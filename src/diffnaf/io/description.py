@@ -18,6 +18,11 @@ from diffnaf.io.series import numbered_images
 from diffnaf.io.text import Entries
 from diffnaf.preparation.radiographs import Radiographs, Stack
 
+NO_PIXEL_SIZE = (
+    "The file states no pixel size with a unit, so it is taken as 1 mm: lengths count pixels, and attenuation is per "
+    "pixel. To state it, describe the scan in a scan.toml."
+)
+
 
 @dataclass(frozen=True)
 class Description:
@@ -25,7 +30,7 @@ class Description:
 
     `facts` are what the file alone tells, under the names that `inspect` prints. `unknowns` are left to calibration.
     With `fills_a_turn`, `place` spreads any number of images evenly over one turn. `corrections` replace the usual.
-    `timing` is given the number of views.
+    `timing` is given the number of views. `degrees` are the angles of a file that a scan.toml may name as its images.
     """
 
     format: str
@@ -40,6 +45,7 @@ class Description:
     corrections: Collection[Correction] | None = None
     known: Known = field(default_factory=Known)
     timing: Callable[[int], Timing] = lambda views: Timing()
+    degrees: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -91,7 +97,20 @@ def turntable_scan(
         )
 
     facts = table.facts(files.shape) | {"air": files.detector.get("air"), "entries": entries.used}
-    return Description(name, entries.path, find, place, facts, with_wobble(unknowns), tuple(assumed))
+    return with_direction_assumed(
+        Description(name, entries.path, find, place, facts, with_wobble(unknowns), tuple(assumed))
+    )
+
+
+def with_direction_assumed(described: Description) -> Description:
+    """In a parallel beam, the other rotation direction explains the views exactly as well, so it is not calibrated."""
+    if described.facts.get("beam") != "parallel" or "sense" not in described.unknowns:
+        return described
+    note = (
+        "A parallel beam cannot show the rotation direction, so it stays as assumed. If that is wrong, the volume is a "
+        "mirror image."
+    )
+    return replace(described, unknowns=described.unknowns - {"sense"}, assumed=(*described.assumed, note))
 
 
 def refuse_unless(supported: bool, what: str) -> None:
@@ -99,9 +118,6 @@ def refuse_unless(supported: bool, what: str) -> None:
         raise InputError(f"It declares {what}, which this reader does not support. Describe the scan in a scan.toml.")
 
 
-def refuse_unless_flat_cone(parallel: bool = False, curved: bool = False) -> None:
-    if parallel or curved:
-        raise InputError(
-            f"It declares a {'parallel beam' if parallel else 'curved detector'}. Only cone beams on flat panels can "
-            "be reconstructed."
-        )
+def refuse_if_curved(is_curved: bool) -> None:
+    if is_curved:
+        raise InputError("It declares a curved detector. Only flat panels can be reconstructed.")

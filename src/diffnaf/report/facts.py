@@ -57,7 +57,9 @@ def geometry_table(given: Scan, used: Geometry) -> list[list[str]]:
 
 
 def _distances(geometry: Geometry, turns: bool) -> dict[str, str]:
-    """Medians over the views. These rows alone are particular to a cone beam."""
+    """Medians over the views."""
+    if geometry.beam == "parallel":
+        return {"Beam": "parallel"}
     point, axis = _axis(geometry) if turns else (np.array(field_of_view(geometry).centre), np.zeros(3))
     rays = geometry.source - point
     to_object = np.median(np.linalg.norm(rays - np.outer(rays @ axis, axis), axis=1))

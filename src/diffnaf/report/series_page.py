@@ -55,7 +55,7 @@ def write_series_report(series: Series, path: Path, asked: Asked) -> None:
 
 
 def _geometry(record: dict[str, Any], given: Scan) -> Geometry:
-    return type(given.geometry)(record["geometry"]["vectors"], record["geometry"]["detector_shape"])
+    return type(given.geometry)(**record["geometry"])
 
 
 def _diagnosis(series: Series, number: int, record: dict[str, Any]) -> Diagnosis:
