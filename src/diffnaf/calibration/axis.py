@@ -27,6 +27,7 @@ from diffnaf.runtime.settings import Settings
 
 _AXIS_ROUNDS = {20: 14, 40: 24, 80: 6}  # for each size of grid
 _CLEARLY_BETTER = 0.97
+_QUICK_SIZE, _PLAINLY_BETTER = 40, 0.92  # so large a gain needs no second look on the finest grid
 _CLEARLY_BETTER_ON_A_SHORT_ARC = 0.8  # there the other choice moves the object in depth, which alone may cost a fifth
 _Change = Callable[[Geometry], Geometry]
 # The other choice, a geometry that fits as well as that on the present grid, and the choice's name.
@@ -71,7 +72,10 @@ def calibrated_axis(problem: Problem, unknowns: frozenset[Unknown], settings: Se
         notes["sense"] += " If that is wrong, the volume is a mirror image."
     amounts = _without_idle(fit, whole[views], sampled, amounts)
     found, doubts = moved(whole), tuple[str, ...]()
-    if amounts.any() and fit.cost_ratio(found[views], whole[views]) < _CLEARLY_BETTER:
+    if amounts.any() and (
+        fit_of(_QUICK_SIZE).cost_ratio(found[views], whole[views]) < _PLAINLY_BETTER
+        or fit.cost_ratio(found[views], whole[views]) < _CLEARLY_BETTER
+    ):
         doubts = tuple(doubts_on_the_axis(whole, found))
         whole, notes["offset"] = found, move.describe(amounts)
         changes.append(moved)

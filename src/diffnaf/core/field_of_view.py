@@ -17,6 +17,7 @@ _SMALLEST_DEFAULT_SIZE = 64
 _VOXELS_PER_VIEW = 8
 _MOST_VIEWS_SAMPLED = 48
 _SAMPLES_ACROSS = 33
+_PAIRS_PER_BATCH = 2**15  # of a view and a point, to stay in the cache
 _SEEN_BY = 0.9  # of the views that see the best seen point
 _QUARTER_TURN, HALF_TURN = 0.18, 0.47  # the spreads of their directions, or a little less
 _BEYOND_THE_EDGE = 1.2
@@ -185,11 +186,15 @@ def _nearest_to_origin(starts: Floats, rays: Floats) -> Floats:
 
 def _sees(geometry: Geometry, points: Floats, centre: Floats) -> np.ndarray:
     """[views, points]"""
-    rows, columns, depth = geometry.locate(points)
     height, width = geometry.detector_shape
     middle = np.full((len(geometry), 1), (width - 1) / 2)
     if (orbit := fit_orbit(geometry)) is not None:
         middle = geometry.locate([orbit.centre])[1]  # what an offset detector misses, the opposite view sees
-    deepest = deepest_seen(geometry, centre)
-    across = np.abs(columns - middle) < width / 2 + np.abs(middle - (width - 1) / 2)
-    return across & (np.abs(rows - (height - 1) / 2) < height / 2) & (depth > 0) & (depth < deepest)
+    deepest, reach = deepest_seen(geometry, centre), width / 2 + np.abs(middle - (width - 1) / 2)
+
+    def sees(some: Floats) -> np.ndarray:
+        rows, columns, depth = geometry.locate(some)
+        across, down = np.abs(columns - middle) < reach, np.abs(rows - (height - 1) / 2) < height / 2
+        return across & down & (depth > 0) & (depth < deepest)
+
+    return np.hstack([*map(sees, np.array_split(points, len(points) * len(geometry) // _PAIRS_PER_BATCH + 1))])

@@ -1,6 +1,7 @@
 """Where the sources and the detector's pixels lie, and the circle that the sources may lie on."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -154,7 +155,7 @@ class Geometry:
     @property
     def detector_distance(self) -> Floats:
         """From each source to its detector's plane."""
-        return np.abs(np.linalg.det(self._ray_basis())) / self.pixel_area
+        return np.abs(np.linalg.det(self._ray_basis)) / self.pixel_area
 
     @property
     def diagonal(self) -> float:
@@ -215,12 +216,14 @@ class Geometry:
     def rays(self, rows: ArrayLike, columns: ArrayLike) -> Floats:
         """[views, ..., 3]: from the source to the pixel positions, which broadcast together."""
         pixels = np.stack(np.broadcast_arrays(rows, columns, 1.0), -1)
-        return np.moveaxis(np.tensordot(pixels, self._ray_basis(), (-1, 1)), -2, 0)
+        return np.moveaxis(np.tensordot(pixels, self._ray_basis, (-1, 1)), -2, 0)
 
     def locate(self, points: ArrayLike) -> tuple[Floats, Floats, Floats]:
         """The row, column and depth (0 at the source, 1 at the detector) of [n, 3] points, each [views, n]."""
-        scaled = (np.asarray(points) - self.source[:, None]) @ np.linalg.inv(self._ray_basis())
-        rows, columns, depth = np.moveaxis(scaled, -1, 0)
+        inverse, points = np.linalg.inv(self._ray_basis), np.asarray(points)
+        scaled = inverse.mT @ points.mT
+        scaled -= inverse.mT @ self.source[..., None]
+        rows, columns, depth = scaled.swapaxes(0, 1)
         with np.errstate(divide="ignore", invalid="ignore"):
             return rows / depth, columns / depth, depth
 
@@ -278,6 +281,7 @@ class Geometry:
         rounded = np.round(places / (0.01 * self.pitch.min())) + 0.0  # without -0
         return np.array([numbers.setdefault(place.tobytes(), len(numbers)) for place in rounded])
 
+    @cached_property
     def _ray_basis(self) -> Floats:
         """[views, 3, 3]: (row, column, 1) times this is the ray to that pixel."""
         rows, columns = (np.array(self.detector_shape) - 1) / 2

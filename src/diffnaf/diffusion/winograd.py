@@ -9,10 +9,9 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-from numba.extending import register_jitable
 from torch import Tensor, nn
 
-from diffnaf.runtime.simd import LANES, add_scaled, kernel, load, store, zeros
+from diffnaf.runtime.simd import LANES, add_scaled, inlined, kernel, load, routine, store, zeros
 
 Array = Any
 
@@ -35,13 +34,24 @@ _WEIGHT = torch.from_numpy(np.kron(_powers(3), np.kron(_powers(3), _powers(3))))
 class Convolution(nn.Conv3d):
     """For `Conv3d(width, width, 3, padding=1)` alone, with the same weights and answer."""
 
+    _kept: tuple[Tensor, Tensor] | None = None
+
     def forward(self, features: Tensor) -> Tensor:
         volumes, width = features.movedim(1, -1), self.in_channels
         plain = features.device.type != "cpu" or features.dtype != torch.float32 or width % LANES
         if plain or _tile_count(volumes) < _FEWEST_TILES:
             return super().forward(features)
-        weights = (_WEIGHT @ self.weight.permute(2, 3, 4, 1, 0).reshape(27, -1)).view(-1, width, width)
-        return _Convolve.apply(volumes.contiguous(), weights, self.bias).movedim(-1, 1)
+        return _Convolve.apply(volumes.contiguous(), self._transformed(), self.bias).movedim(-1, 1)
+
+    def _transformed(self) -> Tensor:
+        """[216, input, output]. Outside training they are kept, since on a small volume they cost much of the sum."""
+        if torch.is_grad_enabled() or self._kept is None or not torch.equal(self._kept[0], self.weight):
+            weights = (_WEIGHT @ self.weight.permute(2, 3, 4, 1, 0).reshape(27, -1)).unflatten(
+                1, (self.in_channels, -1)
+            )
+            self._kept = None if torch.is_grad_enabled() else (self.weight.clone(), weights)
+            return weights
+        return self._kept[1]
 
 
 class _Convolve(torch.autograd.Function):
@@ -51,7 +61,7 @@ class _Convolve(torch.autograd.Function):
     def forward(ctx: Any, volumes: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
         result = bias.repeat(volumes.shape[3], 1).expand_as(volumes).contiguous()
         for batch in _batches(volumes):
-            _launch(_add, result, _STEP, _tiles(volumes, _SIDE, batch).bmm(weights), batch)
+            _launch(result, _tiles(volumes, batch).bmm(weights), batch, add=True)
         ctx.save_for_backward(volumes, weights)
         return result
 
@@ -60,9 +70,9 @@ class _Convolve(torch.autograd.Function):
         (volumes, weights), gradient = ctx.saved_tensors, gradients[0].contiguous()
         by_volumes, by_weights = torch.zeros_like(volumes), torch.zeros_like(weights)
         for batch in _batches(volumes):
-            tiles = _tiles(gradient, _STEP, batch)
-            by_weights.baddbmm_(_tiles(volumes, _SIDE, batch).mT, tiles)
-            _launch(_add, by_volumes, _SIDE, tiles.bmm(weights.mT), batch)
+            tiles = _tiles(gradient, batch, adjoint=True)
+            by_weights.baddbmm_(_tiles(volumes, batch).mT, tiles)
+            _launch(by_volumes, tiles.bmm(weights.mT), batch, add=True, adjoint=True)
         return by_volumes, by_weights, gradient.flatten(0, -2).sum(0)
 
 
@@ -77,16 +87,18 @@ def _batches(volumes: Tensor) -> list[range]:
     return [range(first, min(first + size, count)) for first in range(0, count, size)]
 
 
-def _tiles(volumes: Tensor, side: int, batch: range) -> Tensor:
-    """[216, tile, channel], from the 6³ inputs or the 4³ outputs of each tile."""
+def _tiles(volumes: Tensor, batch: range, adjoint: bool = False) -> Tensor:
+    """[216, tile, channel], from the 6³ inputs of each tile, or for the adjoint, from its 4³ outputs."""
     tiles = volumes.new_empty(_SIDE**3, len(batch), volumes.shape[-1])
-    _launch(_cut, volumes, side, tiles, batch)
+    _launch(volumes, tiles, batch, False, adjoint)
     return tiles
 
 
-def _launch(transform: Any, volumes: Tensor, side: int, tiles: Tensor, batch: range) -> None:
-    flat, cells = volumes.detach().view(-1).numpy(), tiles.view(-1).numpy()
-    transform(flat, tuple(volumes.shape), side, cells, batch.start, len(batch), numba.get_num_threads())
+def _launch(volumes: Tensor, tiles: Tensor, batch: range, add: bool, adjoint: bool = False) -> None:
+    flat, cells, jobs = volumes.detach().view(-1).numpy(), tiles.view(-1).numpy(), numba.get_num_threads()
+    for turn in range(8) if add and adjoint else [-1]:  # input tiles overlap, so neighbours take turns
+        # Branches on None are dropped before compiling, so only training waits for the adjoint's.
+        _transform(flat, tuple(volumes.shape), cells, batch.start, len(batch), jobs, add, turn if adjoint else None)
 
 
 def _mixer(matrix: Array) -> Any:
@@ -94,7 +106,7 @@ def _mixer(matrix: Array) -> Any:
     outputs, inputs = matrix.shape
     matrix = np.ascontiguousarray(matrix)
 
-    @register_jitable(forceinline=True)
+    @inlined
     def mix(source: Array, start: int, stride: int, target: Array, to: int, target_stride: int, length: int) -> None:
         for lane in range(0, length, LANES):
             for row in range(outputs):
@@ -110,7 +122,7 @@ def _mixer(matrix: Array) -> Any:
 _mix_input, _unmix_input, _mix_output, _unmix_output = map(_mixer, (_INPUT, _INPUT.T, _OUTPUT, _OUTPUT.T))
 
 
-@register_jitable(forceinline=True)
+@inlined
 def _place(shape: tuple[int, ...], tile: int) -> tuple[int, int, int, int]:
     """A tile's volume in the batch, and its number along x, y and z."""
     rest, z = divmod(tile, -(-shape[3] // _STEP))
@@ -119,7 +131,7 @@ def _place(shape: tuple[int, ...], tile: int) -> tuple[int, int, int, int]:
     return volume, x, y, z
 
 
-@register_jitable(forceinline=True)
+@inlined
 def _exchange(volumes: Array, shape: tuple[int, ...], tile: int, side: int, block: Array, add: bool) -> None:
     """Copy the side³ voxels about a tile to a block, with zeros outside the volume, or add the block to them."""
     volume, x, y, z = _place(shape, tile)
@@ -140,7 +152,7 @@ def _exchange(volumes: Array, shape: tuple[int, ...], tile: int, side: int, bloc
                     store(block, here + lane, load(volumes, there + lane) if low <= lane < high else zeros())
 
 
-@register_jitable(forceinline=True)
+@inlined
 def _cut_tile(mix: Any, side: int, block: Array, spare: Array, tiles: Array, at: int, stride: int, width: int) -> None:
     row, plane = side * width, side * side * width
     mix(block, 0, plane, spare, 0, plane, plane)
@@ -150,7 +162,7 @@ def _cut_tile(mix: Any, side: int, block: Array, spare: Array, tiles: Array, at:
             mix(block, y * row, width, tiles, at + (x * _SIDE + y) * _SIDE * stride, stride, width)
 
 
-@register_jitable(forceinline=True)
+@inlined
 def _join_tile(mix: Any, side: int, block: Array, spare: Array, tiles: Array, at: int, stride: int, width: int) -> None:
     row, plane = side * width, side * side * width
     for x in range(_SIDE):
@@ -161,30 +173,41 @@ def _join_tile(mix: Any, side: int, block: Array, spare: Array, tiles: Array, at
 
 
 @kernel
-def _cut(volumes: Array, shape: tuple[int, ...], side: int, tiles: Array, first: int, count: int, jobs: int) -> None:
-    width = shape[4]
+def _transform(
+    volumes: Array, shape: tuple[int, ...], tiles: Array, first: int, count: int, jobs: int, add: bool, turn: int | None
+) -> None:
+    """Cut tiles from the volumes, or add them. The adjoint has a `turn`, which is -1 for all tiles."""
     for job in numba.prange(jobs):
-        block, spare = np.empty(_SIDE**3 * width, np.float32), np.empty(_SIDE**3 * width, np.float32)
+        blocks = np.empty((2, _SIDE**3 * shape[4]), np.float32)
         for tile in range(np.int64(job) * count // jobs, (np.int64(job) + 1) * count // jobs):
-            _exchange(volumes, shape, first + tile, side, block, False)
-            if side == _SIDE:
-                _cut_tile(_mix_input, _SIDE, block, spare, tiles, tile * width, count * width, width)
-            else:
-                _cut_tile(_mix_output, _STEP, block, spare, tiles, tile * width, count * width, width)
+            _transform_tile(volumes, shape, tiles, first + tile, tile * shape[4], count * shape[4], blocks, add, turn)
 
 
-@kernel
-def _add(volumes: Array, shape: tuple[int, ...], side: int, tiles: Array, first: int, count: int, jobs: int) -> None:
-    width, turns = shape[4], 8 if side == _SIDE else 1  # input tiles overlap, so neighbours take turns
-    for turn in range(turns):
-        for job in numba.prange(jobs):
-            block, spare = np.empty(_SIDE**3 * width, np.float32), np.empty(_SIDE**3 * width, np.float32)
-            for tile in range(np.int64(job) * count // jobs, (np.int64(job) + 1) * count // jobs):
-                _, x, y, z = _place(shape, first + tile)
-                if (x % 2 * 4 + y % 2 * 2 + z % 2) % turns != turn:
-                    continue
-                if side == _SIDE:
-                    _join_tile(_unmix_input, _SIDE, block, spare, tiles, tile * width, count * width, width)
-                else:
-                    _join_tile(_unmix_output, _STEP, block, spare, tiles, tile * width, count * width, width)
-                _exchange(volumes, shape, first + tile, side, block, True)
+@routine
+def _transform_tile(
+    volumes: Array,
+    shape: tuple[int, ...],
+    tiles: Array,
+    tile: int,
+    at: int,
+    stride: int,
+    blocks: Array,
+    add: bool,
+    turn: int | None,
+) -> None:
+    block, spare, width = blocks[0], blocks[1], shape[4]
+    if turn is None:
+        if add:
+            _join_tile(_unmix_output, _STEP, block, spare, tiles, at, stride, width)
+            _exchange(volumes, shape, tile, _STEP, block, True)
+        else:
+            _exchange(volumes, shape, tile, _SIDE, block, False)
+            _cut_tile(_mix_input, _SIDE, block, spare, tiles, at, stride, width)
+    elif not add:
+        _exchange(volumes, shape, tile, _STEP, block, False)
+        _cut_tile(_mix_output, _STEP, block, spare, tiles, at, stride, width)
+    else:
+        _, x, y, z = _place(shape, tile)
+        if x % 2 * 4 + y % 2 * 2 + z % 2 == turn:
+            _join_tile(_unmix_input, _SIDE, block, spare, tiles, at, stride, width)
+            _exchange(volumes, shape, tile, _SIDE, block, True)

@@ -6,7 +6,6 @@ LLVM would take the remainder one pixel at a time.
 
 import numba
 import numpy as np
-from numba.extending import register_jitable
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from diffnaf.projector.arithmetic import (
@@ -19,7 +18,7 @@ from diffnaf.projector.arithmetic import (
     pixel_box,
     run_on_one_side,
 )
-from diffnaf.runtime.simd import LANES, add_scaled, dot, kernel, load, overlaps, padded, store, zeros
+from diffnaf.runtime.simd import LANES, add_scaled, dot, inlined, kernel, load, overlaps, padded, routine, store, zeros
 
 _ROWS = 3  # a window of this many rows of cells, each one vector wide, holds all of a usual pixel
 _APART = 12
@@ -35,7 +34,7 @@ def exchange_pixels(cells: Array, rays: Array, counts: Array, measures: Array, v
         _exchange_view(cells[view], rays[view], counts[view], measures[view], views[view], spread, tables)
 
 
-@register_jitable(_nrt=False)  # counting the references to each slice of an array would cost as much as a short row
+@routine
 def _exchange_view(
     cells: Array, rays: Array, counts: Array, measures: Array, view: Array, spread: bool, tables: tuple[Array, ...]
 ) -> None:
@@ -55,7 +54,7 @@ def _exchange_view(
                     _exchange(cells, image, windows, starts, view[row, left:right], first, end, spread)
 
 
-@register_jitable(forceinline=True)
+@inlined
 def _tabulate_boxes(
     image: Image, measures: Array, row: int, column: int, count: int, boxes: Array
 ) -> tuple[int, int, int, int]:
@@ -82,7 +81,7 @@ def _tabulate_boxes(
     return first, end, int(height), int(width)
 
 
-@register_jitable(forceinline=True)
+@inlined
 def _tabulate_windows(
     image: Image, boxes: Array, count: int, down: int, along: int, windows: Array, starts: Array
 ) -> None:
@@ -101,7 +100,7 @@ def _tabulate_windows(
         windows[4, n] = boxes[3, n] - column
 
 
-@register_jitable(forceinline=True)
+@inlined
 def _exchange(
     cells: Array, image: Image, windows: Array, starts: Array, pixels: Array, first: int, end: int, spread: bool
 ) -> None:

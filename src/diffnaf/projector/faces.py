@@ -24,6 +24,7 @@ from diffnaf.runtime.simd import LANES
 CELL_IN_VOXELS = 0.7
 ACROSS = np.array([[1, 2], [0, 2], [0, 1]])
 _SPARE = 0.01  # of a cell, so that single precision moves no pixel over the edge of its face
+_COLUMNS_APART = 8  # of those whose slopes are looked at, which change steadily along a row
 _FIXED_POINT = 2.0**60
 Integers = NDArray[np.int64]
 
@@ -65,7 +66,8 @@ def make_plan(geometry: Geometry, grid: Grid) -> Plan:
     rays = np.stack([geometry.rays(0, 0), geometry.row_step, geometry.column_step], 2) / voxel[:, None]
     rays /= (np.abs(rays) @ (1, *geometry.detector_shape)).max(1)[:, None, None]
     exact_rays = np.ascontiguousarray(rays * _FIXED_POINT, np.int64)
-    seen = _slope_bounds(exact_rays, *geometry.detector_shape)
+    seen = np.tile([np.inf, -np.inf], (len(geometry), 6, 2, 1))
+    _widen_bounds(exact_rays, *geometry.detector_shape, seen)
     view, side = np.isfinite(seen[..., 0, 0]).nonzero()
     source = (geometry.source[view] - grid.corner) / voxel
     counts = np.zeros((len(geometry), 6, len(at.COUNTS)), np.int64)
@@ -115,15 +117,11 @@ def _faces(source: Floats, rays: Floats, side: NDArray[np.intp], seen: Floats, g
     return (counts * hits).T, measures.T
 
 
-@numba.njit(parallel=True, cache=True, error_model="numpy")
-def _slope_bounds(rays: Array, rows: int, columns: int) -> Floats:
-    """[views, side, a or b, low or high]: the slopes that the pixels span; infinite on unused sides."""
-    bounds = np.empty((len(rays), 6, 2, 2))
-    for view in numba.prange(len(rays)):
+@numba.njit(cache=True, error_model="numpy")
+def _widen_bounds(rays: Array, rows: int, columns: int, bounds: Floats) -> None:
+    """Widen the [view, side, a or b, low or high] bounds to the slopes that the pixels span."""
+    for view in range(len(rays)):
         own, found = rays[view], bounds[view]
-        for side in range(6):
-            found[side, 0, 0], found[side, 1, 0] = np.inf, np.inf
-            found[side, 0, 1], found[side, 1, 1] = -np.inf, -np.inf
         for row in range(rows):
             right = 0
             while right < columns:
@@ -132,11 +130,10 @@ def _slope_bounds(rays: Array, rows: int, columns: int) -> Floats:
                 depth = _affine(own[side // 2], 1 - 2 * (side % 2))
                 for n in range(2):
                     across, (least, most) = _affine(own[ACROSS[side // 2, n]], 1), found[side, n]
-                    for column in range(left, right):
-                        low, high = pixel_span(across, depth, row, column)
+                    for column in range(left, right + _COLUMNS_APART - 1, _COLUMNS_APART):
+                        low, high = pixel_span(across, depth, row, min(column, right - 1))
                         least, most = min(least, low), max(most, high)
                     found[side, n, 0], found[side, n, 1] = least, most
-    return bounds
 
 
 @numba.njit(cache=True)

@@ -34,7 +34,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _FLOATS)
 
 
-@register_jitable(forceinline=True)
+@inlined
 def padded(count: int) -> int:
     """Rounded up to whole vectors."""
     return (count + LANES - 1) // LANES * LANES
