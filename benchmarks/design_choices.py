@@ -27,16 +27,16 @@ def variants(scan: diffnaf.Scan, grid: diffnaf.Grid, network: VolumeNetwork):
     given = RefinerInput(level.data, plain, level.noise, fit.weight)
     yield "tv", unit * plain
     for steps in 1, 3, 6, 12:
-        yield f"{steps} steps", unit * refine(network, given, usual, steps)
+        yield f"{steps} steps", unit * refine(network, given, usual, steps).volume
     for noise_scale in 0.3, 1.0:
         yield (
             f"Noise of {noise_scale} standard deviations",
-            unit * refine(network, given, usual, noise_scale=noise_scale),
+            unit * refine(network, given, usual, noise_scale=noise_scale).volume,
         )
     for method in "naf", "diff-naf":
         start = torch.from_numpy(diffnaf.reconstruct(scan, method, grid=grid).values) / unit
-        yield f"From {method}", unit * refine(network, replace(given, start=start), usual)
-    yield "Control: an untrained network", unit * refine(VolumeNetwork(network.architecture), given, usual)
+        yield f"From {method}", unit * refine(network, replace(given, start=start), usual).volume
+    yield "Control: an untrained network", unit * refine(VolumeNetwork(network.architecture), given, usual).volume
     yield "Control: tv for 400 steps", unit * descend(level.data, fit.weight, range(400)).volume
 
 

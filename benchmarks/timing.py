@@ -31,15 +31,19 @@ def half_turn(size: int, views: int, **options: Any) -> diffnaf.Geometry:
     )
 
 
-def head_scan(size: int, views: int) -> diffnaf.Scan:
-    phantom = head(min(2 * size, 256))
-    scan = diffnaf.simulate(phantom, half_turn(size, views))
+def head_phantom(size: int) -> diffnaf.Volume:
+    return head(min(2 * size, 256))
+
+
+def head_scan(size: int, views: int, pixels: int | None = None) -> diffnaf.Scan:
+    phantom = head_phantom(size)
+    scan = diffnaf.simulate(phantom, half_turn(pixels // 2 if pixels else size, views))
     return diffnaf.Scan(scan.geometry, scan.line_integrals, grid=phantom.grid.with_size(size))
 
 
-def write_head_scan(size: int, views: int, folder: Path) -> None:
+def write_head_scan(size: int, views: int, folder: Path, pixels: int | None = None) -> None:
     """In R2-Gaussian's layout, which states the grid."""
-    scan = head_scan(size, views)
+    scan = head_scan(size, views, pixels)
     frames = [{"file_path": f"{view}.npy", "angle": view * np.pi / views} for view in range(views)]
     for frame, image in zip(frames, scan.line_integrals, strict=True):
         np.save(folder / frame["file_path"], image)

@@ -56,7 +56,8 @@ def judge_mismatch(share: float, force: bool, fault: str | None = None) -> tuple
     if force:
         return (fault or f"The geometry fits the views poorly: {finding}",)
     raise GeometryError(
-        f"{fault or 'The geometry cannot explain the views: ' + finding} To go on regardless, use `force`."
+        f"{fault or 'The geometry cannot explain the views: ' + finding} "
+        "A `report` tests and ranks the causes. To go on regardless, use `force`."
     )
 
 

@@ -31,14 +31,14 @@ class _SparseChange(Penalty):
         return volume.sub_(volume.clamp(-reach, reach)).clamp_(min=-self.reference)
 
 
-def with_difference(data: DataTerm, reference: Tensor, noise: float | None = None) -> Tensor:
+def with_difference(data: DataTerm, reference: Tensor, noise: float | None = None, quickly: bool = False) -> Tensor:
     """The reference with a sparse change that explains the views.
 
     Any such penalty fades what it finds, so each round eases it where the last found something (Candès et al., 2008).
-    A reference that was fitted to these views hides their `noise`, which then has to be given. It needs fewer steps.
+    A reference that was fitted to these views hides their `noise`, which then has to be given.
     """
     left = data.measuring((-data.residual(reference)).cpu().numpy())
-    rounds = _ITERATIONS if noise is None else _FEWER_ITERATIONS
+    rounds = _FEWER_ITERATIONS if quickly else _ITERATIONS
     if noise is None:  # with the reference's own errors, such as those of its voxels' edges
         noise = deviation(data.gradient(reference)[reference > _MATTER].cpu().numpy())
     noise += _LEAST_NOISE

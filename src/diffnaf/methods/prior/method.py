@@ -34,8 +34,8 @@ def with_prior(
         raise InputError("A `prior` is checked on withheld views, which needs 4 views or more. Give more.")
     if not level.unit:
         raise InputError("The views show no object to compare with the `prior`. Check the scan.")
-    placed = best_registration(prior, level, settings.progress)
-    trial = with_difference(level.data[level.kept], placed.values)
+    placed = best_registration(prior, level, settings)
+    trial = with_difference(level.data[level.kept], placed.values, quickly=settings.fast)
     # A defect pulls the prior out of place and tints it, which hides part of that defect.
     flawless = level.data.measured - level.data.model(trial - placed.values)
     placed = registered(prior, placed.pose, level.data.measuring(flawless.cpu().numpy()), _LAST_ROUNDS)
@@ -55,5 +55,5 @@ def with_prior(
         log.info("The prior does not help to predict withheld views, and is not used. Check its part and its unit.")
         return replace(plain, prior=found)
     log.info("Withheld views confirm %.0f %% of what the prior changes, and that is kept.", 100 * share)
-    values = plain.values.lerp(level.unit * with_difference(level.data, placed.values), share)
+    values = plain.values.lerp(level.unit * with_difference(level.data, placed.values, quickly=settings.fast), share)
     return replace(plain, values=values, cross_validated=lambda: start.lerp(trial, share), prior=found)

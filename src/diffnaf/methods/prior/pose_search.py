@@ -11,24 +11,26 @@ from diffnaf.inverse.level import Level
 from diffnaf.inverse.tv_fit import weight_for_noise
 from diffnaf.inverse.variation import descend
 from diffnaf.methods.prior.registration import Registration, registered
-from diffnaf.runtime.progress import Progress, steps
+from diffnaf.runtime.progress import steps
+from diffnaf.runtime.settings import Settings
 
 _STAGES = ((16, 20, 3), (24, 8, 3), (48, 3, 3))  # the grid's size, the poses to follow, and the rounds for each
+_FAST_STAGES = ((16, 12, 2), (24, 3, 3), (48, 1, 2))
 _LAST_ROUNDS = 2
 _TURNS, _POINTS = 2**12, 800  # every turn is then within about 12 degrees of one
 _APART = np.radians(25)
 _ITERATIONS = 30
 
 
-def best_registration(prior: Prior, level: Level, progress: Progress) -> Registration:
+def best_registration(prior: Prior, level: Level, settings: Settings) -> Registration:
     poses: list[RigidTransform] = []
-    for size, count, rounds in _STAGES:
+    for size, count, rounds in _FAST_STAGES if settings.fast else _STAGES:
         shrink = max(max(level.grid.shape) / size, 1)
         coarse = Level(level.scan, level.grid.with_shape(np.ceil(np.divide(level.grid.shape, shrink))), level.device)
         poses = poses or _guesses(prior, coarse, count)
         tried = [
             registered(prior, poses[number], coarse.data, rounds)
-            for number in steps(progress, "Placing the prior", min(count, len(poses)))
+            for number in steps(settings.progress, "Placing the prior", min(count, len(poses)))
         ]
         tried.sort(key=lambda each: each.misfit)
         poses = _distinct(RigidTransform.concatenate([each.pose for each in tried]), count)

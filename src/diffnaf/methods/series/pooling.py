@@ -128,7 +128,7 @@ class Pool:
         plain = descend(self._data, self._weight(self._noise), range(self._iterations, end), start).volume
         values = plain.lerp(self._finished(self._data, plain), share) if share else plain
         # What came or went, but was too small to be distrusted, has been averaged with the other frames.
-        values = with_difference(self._level.data, values, weight_for_noise(self._level.noise))
+        values = with_difference(self._level.data, values, weight_for_noise(self._level.noise), quickly=True)
         if self._network is None:
             return Result(self._level.unit * values, end)
         return Result(self._level.unit * values, end, self._steps() * bool(share), kept_share=share)
