@@ -54,7 +54,8 @@ def test_the_record_tells_what_was_found_and_taken(write_folder, tmp_path):
     diffnaf.reconstruct_files(folder, tmp_path / "v.npy", views=15, size=24, calibrate=["offset"])
     record = json.loads((tmp_path / "v.npy.json").read_text())
     assert record["view_numbers"] == list(range(0, 30, 2))
-    assert record["settings"].items() >= {"iterations": 30, "calibrate": ["offset"]}.items()
+    assert record["settings"].items() >= {"calibrate": ["offset"], "tv_weight": None}.items()
+    assert record["settings"]["iterations"] >= 8  # what the default took
     assert record["settings"]["rounds"] > 0 < record["kept_share"] <= 1
     assert 1e-4 < record["tv_weight"] < 0.1
     assert record["typical_attenuation"] == pytest.approx(0.02, rel=0.2)
@@ -68,7 +69,7 @@ def test_the_record_tells_what_was_found_and_taken(write_folder, tmp_path):
         ("fdk", {}, ["FDK"]),
         ("sart", {"iterations": 2}, ["SART, sweep 1", "SART, sweep 2"]),
         ("tv", {}, ["Trying TV weight 1", "Trying TV weight 2", "TV"]),
-        (None, {"rounds": 2}, ["TV", "Refining without some views, step 2", "Refining, step 1", "Refining, step 2"]),
+        (None, {"rounds": 3}, ["TV", "Refining without some views, step 2", "Refining, step 1"]),
         ("diff-naf", {"rounds": 1}, ["Fitting the field coarsely", "Round 1 of 1: fitting"]),
         ("neat", {"iterations": 100}, ["Fitting the field"]),
     ],

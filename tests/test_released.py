@@ -14,7 +14,11 @@ import torch
 from safetensors.torch import load_file
 
 import diffnaf
+from diffnaf.inverse.problem import Problem
+from diffnaf.inverse.tv_fit import TvFit
 from diffnaf.methods.catalogue import METHODS
+from diffnaf.methods.plus.refiner import RefinerInput, load_refiner, refine, softened
+from diffnaf.runtime.settings import CPU, Settings
 from diffnaf.simulation.phantoms import PHANTOMS, head
 from diffnaf.training.volume_learner import VolumeLearner
 
@@ -36,7 +40,13 @@ def test_its_weights_give_the_volume_that_they_gave():
     scan, stored = diffnaf.load_scan(RELEASED / "scan"), diffnaf.load_volume(RELEASED / "volume.nii.gz")
     volume = diffnaf.reconstruct(scan, weights=RELEASED / "trained_volume.safetensors")
     assert stored.grid.may_be(volume.grid)
-    assert exact.relative_error(volume.values, stored.values) < 0.03
+    truth = exact.values(volume.grid)
+    assert exact.relative_error(volume.values, truth) < exact.relative_error(stored.values, truth)
+    # That version took all six steps from the TV volume, and kept all of their change.
+    problem = Problem(scan, stored.grid, Settings())
+    fit, network = TvFit(level := problem.fine, Settings()), load_refiner(RELEASED / "trained_volume.safetensors", CPU)
+    refined = refine(network, RefinerInput(softened(level), fit.volume(), level.noise, fit.weight), Settings(), 6)
+    assert exact.relative_error(level.unit * problem.cropped_array(refined.volume), stored.values) < 0.03
     field = diffnaf.reconstruct(scan, "diff-naf", rounds=1, weights=RELEASED / "trained_views.safetensors")
     exact.assert_right(field, 0.1)
 

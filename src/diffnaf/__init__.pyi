@@ -36,6 +36,7 @@ from .pipeline.live import LiveReconstruction as LiveReconstruction
 from .pipeline.samples import sample_scan as sample_scan
 from .preparation.steps import prepare_scan as prepare_scan
 from .projector import Projector as Projector
+from .report.command import command_line as command_line
 from .report.inspection import inspect as inspect
 from .report.previews import Preview as Preview
 from .report.previews import preview as preview

@@ -77,7 +77,8 @@ def reconstruct(
     and `weights` are for the methods whose names begin with "diff-". One that the method would ignore is an error.
 
     `size` is the voxels along the longest side and `voxel` their side in mm. `centre` and `extent` make a region of
-    interest, in mm. `grid` takes the place of all four. `fast` refines less, and takes TV's weight from the noise.
+    interest, in mm. `grid` takes the place of all four. `fast` refines less; in other methods than the default, it
+    takes TV's weight from the noise.
     `tv_weight` fixes that weight, and `start` is a volume to begin from. What needs more than `memory` GB, or than is
     free, is reconstructed in slabs.
 

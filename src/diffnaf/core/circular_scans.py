@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from diffnaf.core.errors import InputError
-from diffnaf.core.geometry import Floats, Geometry, Orbit, fit_orbit
+from diffnaf.core.geometry import Floats, Geometry, Orbit, Views, fit_orbit
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Arc:
         if self.length < 0.95 * np.pi:
             log.info("The arc is only %.0f degrees, so FDK will miss part of the object.", np.degrees(self.length))
 
-    def shares(self, views: slice, fan: Floats) -> Floats:
+    def shares(self, views: Views, fan: Floats) -> Floats:
         """Smooth weights that sum to 1 over a ray and its reverse, for [view, column] fan angles."""
         if self.overlap:  # Wang, 2002
             return (1 + np.sin(np.pi / 2 * np.clip(fan / self.overlap, -1, 1))) / 2

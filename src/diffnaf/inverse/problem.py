@@ -4,12 +4,13 @@ import logging
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import bin_to_grid, thickened, upright
 from diffnaf.core.scan import Scan, evenly_spread
@@ -23,12 +24,20 @@ log = logging.getLogger(__name__)
 _MOST_SAMPLED_VIEWS = 48
 
 
+class Turn(NamedTuple):
+    """A scan's `numbers` among `all_views` of one that is too large to hold. FDK gives their part of its volume."""
+
+    all_views: Geometry
+    numbers: NDArray[np.intp]
+
+
 class Problem:
     """A scan, and the grid that is `wanted` of it. Its levels are built when first needed, and then kept."""
 
     def __init__(self, scan: Scan, wanted: Grid, settings: Settings) -> None:
         self.scan, self.wanted, self._settings = scan, wanted, settings
         self._coarse: dict[tuple[int, int], CoarseLevel] = {}
+        self.turn: Turn | None = None
 
     @cached_property
     def views(self) -> Scan:
@@ -81,10 +90,10 @@ class Problem:
         fewer.fine = Level(views, fine.grid, fine.device, partial(_noise_in, views, fewer._binned, self.wanted))
         return fewer
 
-    def part(self, wanted: Grid, fine: Level | None = None) -> Self:
+    def part(self, wanted: Grid, fine: Level | None = None, turn: Turn | None = None) -> Self:
         """Some of the same voxels. A fit needs a level that shows only what lies about them, and works on its grid."""
         part = type(self)(self.scan, wanted, self._settings)
-        part.views = self.views
+        part.views, part.turn = self.views, turn
         if fine:
             part.fine, part._reach = fine, (fine.grid, True)
         return part

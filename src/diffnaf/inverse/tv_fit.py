@@ -16,8 +16,10 @@ from diffnaf.runtime.settings import Settings
 log = logging.getLogger(__name__)
 
 WEIGHT_TRIAL, WITHOUT_SOME_VIEWS = "Trying TV weight", "without some views"  # in the names of stages
-_COARSE_ITERATIONS = 18
-_ITERATIONS, _FAST_ITERATIONS, _TRIAL_ITERATIONS = 16, 9, 7  # after those
+# The coarse fit goes on in rounds until it changes by less than this share. Most scans settle in the usual number.
+_ROUND, _USUAL_ROUNDS, _MOST_ROUNDS, _SETTLED = 6, 5, 9, 0.015
+_WARM = 18  # the number from which `descend` counts on after that
+_ITERATIONS, _FAST_ITERATIONS, _TRIAL_ITERATIONS = 16, 9, 7
 _SETTLING_ITERATIONS, _LAST_ITERATIONS = 5, 8  # at the chosen weight, and then with the withheld views too
 _FIRST_GUESS = 0.7  # of the weight for the noise
 _TRIAL_RATIO = 2.5
@@ -41,15 +43,16 @@ class TvFit:
 
     def __init__(self, level: Level, settings: Settings) -> None:
         self.level, self._settings = level, settings
-        self.weight = settings.tv_weight or weight_for_noise(level.noise)
+        self.weight = settings.tv_weight or _FIRST_GUESS * weight_for_noise(level.noise)
         self.cross_validated = bool(level.unit and not (settings.fast or settings.tv_weight) and level.can_withhold())
         self._trial: Iterate | None = None  # the latest fit without the withheld views
+        self.iterations = 0  # of the latest fit
+        self._slowness = 1.0  # by which a limited arc or metal lengthens every fit
         self._volumes: dict[bool, Tensor] = {}
         if self.cross_validated:
-            weight, *trial = settings.keep("Choosing the TV weight", self._search)
-            self.weight, self._trial = float(weight), Iterate(*trial)
+            found, *trial = settings.keep("Choosing the TV weight", self._search)
+            (self.weight, self._slowness), self._trial = found.tolist(), Iterate(*trial)
             self._volumes[False] = self._trial.volume
-        self.iterations = 0
         if level.unit:
             log.info("TV weight: %.3g of the typical attenuation, %.3g per mm.", self.weight, level.unit)
 
@@ -62,10 +65,17 @@ class TvFit:
             if all_views and start:
                 count = _SETTLING_ITERATIONS if settings.fast else _LAST_ITERATIONS
                 start, self._trial = start.with_all_views(self.level.data, self.level.kept), None
-            if all_views:
-                count = self.iterations = settings.iterations or count
-            parts = 1 if all_views else 3  # nothing goes on from the last fit's duals
-            found = settings.keep(stage, lambda: self._descended(all_views, self.weight, stage, count, start)[:parts])
+
+            def solve() -> list[Tensor]:
+                found = self._descended(all_views, self.weight, stage, count, start, all_views and settings.iterations)
+                # Nothing goes on from the last fit's duals.
+                return [
+                    torch.tensor([self.iterations, self._slowness], dtype=torch.float64),
+                    *found[: 1 if all_views else 3],
+                ]
+
+            numbers, *found = settings.keep(stage, solve)
+            self.iterations, self._slowness = int(numbers[0]), float(numbers[1])
             self._volumes[all_views], self._trial = found[0], None if all_views else Iterate(*found)
         return self._volumes[all_views]
 
@@ -73,19 +83,22 @@ class TvFit:
         """At the chosen weight, in 1/mm."""
         return self.level.unit * self.volume(all_views=all_views)
 
-    def _descended(self, all_views: bool, weight: float, stage: str, count: int, start: Iterate | None) -> Iterate:
+    def _descended(
+        self, all_views: bool, weight: float, stage: str, usual: int, start: Iterate | None, stated: int | None = None
+    ) -> Iterate:
         views = slice(None) if all_views else self.level.kept
-        data, numbers = self.level.data[views], steps(self._settings.progress, stage, count)
+        data = self.level.data[views]
         start = start or Iterate.at(self._first_guess(views, weight), data)
-        found = descend(data, weight, (_COARSE_ITERATIONS + number for number in numbers), start)
+        self.iterations = stated or round(usual * self._slowness)
+        numbers = steps(self._settings.progress, stage, self.iterations)
+        found = descend(data, weight, ((_WARM + number) / self._slowness for number in numbers), start)
         self._settings.budget.show_volume(stage, lambda: self.level.unit * found.volume, finished=True)
         return found
 
     def _first_guess(self, views: Views, weight: float) -> Tensor:
         """What the views leave open takes many steps to fill, and those cost an eighth in voxels twice the size."""
         level, given = self.level, self._settings.start
-        coarse = descend(level.halved().data[views], weight, range(_COARSE_ITERATIONS)).volume
-        guess = interpolate(coarse[None, None], level.grid.shape, mode="trilinear")[0, 0]
+        guess = interpolate(self._coarse_fit(views, weight)[None, None], level.grid.shape, mode="trilinear")[0, 0]
         if given is None:
             return guess
         # A few steps would not rid the volume of another object, so the given one has to fit better.
@@ -96,13 +109,23 @@ class TvFit:
             log.info("The `start` fits the views worse than a rough first guess, and is not used.")
         return guess if costs[0] > costs[1] else start
 
+    def _coarse_fit(self, views: Views, weight: float) -> Tensor:
+        data = self.level.halved().data[views]
+        state = Iterate.at(data.measured.new_zeros(data.model.grid.shape), data)
+        for rounds in range(1, _MOST_ROUNDS + 1):
+            before, state = state.volume, descend(data, weight, (np.arange(-_ROUND, 0) + rounds * _ROUND) / 2, state)
+            if (state.volume - before).norm() <= _SETTLED * state.volume.norm():
+                break
+        self._slowness = max(rounds / _USUAL_ROUNDS, 1) ** 3
+        return state.volume
+
     def _search(self) -> list[Tensor]:
         """Walk downhill in the withheld views' error, and take the bottom of a parabola through the lowest three.
 
         Returns that weight, and then the fit at it.
         """
         judge = self.level.data[self.level.withheld].with_full_ramp()
-        errors, best, guess = dict[int, float](), 1, _FIRST_GUESS * self.weight
+        errors, best, guess = dict[int, float](), 1, self.weight
 
         def trial(rung: int, start: Iterate | None) -> Iterate:
             stage = f"{WEIGHT_TRIAL} {len(errors) + 1}"
@@ -123,4 +146,4 @@ class TvFit:
         floor = _UNSEEN_NOISE * self.level.noise
         weight = float(np.linalg.norm([_VOLUME_OVER_VIEW_OPTIMUM * guess * _TRIAL_RATIO**bottom, floor], 4))
         settled = self._descended(False, weight, f"TV {WITHOUT_SOME_VIEWS}", _SETTLING_ITERATIONS, nearest)
-        return [torch.tensor(weight, dtype=torch.float64), *settled]
+        return [torch.tensor([weight, self._slowness], dtype=torch.float64), *settled]

@@ -103,7 +103,7 @@ class Penalty:
 def descend(
     data: DataTerm,
     weight: float,
-    iterations: Iterable[int],
+    iterations: Iterable[float],
     start: Iterate | None = None,
     longest_step: float = 40,
     penalty: Penalty | None = None,

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from diffnaf.core.circular_scans import FURTHEST_AXIS_ON_AN_ARC, Arc, half_fan_overlap, require_centred, require_circle
-from diffnaf.core.geometry import Floats, Geometry, Orbit
+from diffnaf.core.geometry import Floats, Geometry, Orbit, Views, fit_orbit
 from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import lies_on_its_side, overhang, rows_that_see
 from diffnaf.core.scan import Images
@@ -26,7 +26,9 @@ _BYTES_PER_EXTRAPOLATED_PIXEL = 90
 def fdk(problem: Problem, settings: Settings) -> Result:
     """Weigh, ramp-filter and backproject. Views may be unevenly spaced, in any order, on a full or a short arc."""
     scan, grid = problem.views, problem.wanted
-    orbit = require_circle(scan.geometry)
+    orbit, numbers = require_circle(scan.geometry), np.arange(len(scan))
+    if problem.turn:
+        orbit, numbers = fit_orbit(problem.turn.all_views) or orbit, problem.turn.numbers
     arc = Arc(orbit.angles, half_fan_overlap(scan.geometry, orbit))
     if not arc.is_full:
         require_centred(scan.geometry, orbit, FURTHEST_AXIS_ON_AN_ARC)
@@ -41,7 +43,7 @@ def fdk(problem: Problem, settings: Settings) -> Result:
     ramp = _ramp(columns, settings.device)
     for batch in steps(settings.progress, "FDK", -(-len(scan) // _VIEWS_PER_BATCH)):
         views = slice(batch * _VIEWS_PER_BATCH, (batch + 1) * _VIEWS_PER_BATCH)
-        before, after = _weights(geometry[views], orbit, arc, views, grid)
+        before, after = _weights(geometry[views], orbit, arc, numbers[views], grid)
         images = np.pad(filled(scan[views].with_rows(rows)), ((0, 0), (0, 0), (more[1], more[1])))  # with air
         weighed = torch.from_numpy(images * before).to(settings.device)
         volume += projector[views].adjoint(filter_rows(weighed, ramp) * torch.from_numpy(after).to(settings.device))
@@ -62,7 +64,7 @@ def _in_measured_slab(geometry: Geometry, orbit: Orbit, grid: Grid) -> np.ndarra
     return (heights > edges.min() - half) & (heights < edges.max() + half)
 
 
-def _weights(geometry: Geometry, orbit: Orbit, arc: Arc, views: slice, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+def _weights(geometry: Geometry, orbit: Orbit, arc: Arc, views: Views, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     """The factors on each pixel before and after the ramp filter."""
     rows, columns = geometry.detector_shape
     # A ray is that to the middle row, plus some row steps. Kept apart, they need no array of three numbers a pixel.

@@ -1,8 +1,5 @@
 """A reconstruction that the user has asked for, as a call and as the equal command."""
 
-import os
-import shlex
-import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,11 +25,7 @@ class Request:
             raise InputError(f"End the name of {self.output} in .nii.gz or .nii. The command writes other formats.")
 
     def command(self) -> str:
-        words = ["diffnaf", "reconstruct", str(self.scan), *["--series"] * self.series]
-        for name, value in self.options.items():
-            words += [f"--{name}", *_words(value)]
-        words += ["-o", str(self.output or "volume.nii.gz")]
-        return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+        return diffnaf.command_line(self.scan, self.output or "volume.nii.gz", series=self.series, **self.options)
 
     def run(self, **watchers: Any) -> list[Volume]:
         """From files to a file, as the command goes, so that both give the same volume. Returns its frames."""
@@ -43,11 +36,3 @@ class Request:
             else:
                 (written,) = diffnaf.reconstruct_files(self.scan, output, **self.options, **watchers)
             return diffnaf.load_series(written)
-
-
-def _words(value: Any) -> list[str]:
-    if isinstance(value, frozenset):
-        return [",".join(sorted(value)) or "none"]
-    if isinstance(value, tuple):
-        return [str(number) for number in value]
-    return [] if value is True else [str(value)]

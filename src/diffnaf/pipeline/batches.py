@@ -93,7 +93,7 @@ class Batch:
         first, *others = (partial(replace(source, frame=chosen[n::turns]).read, None, binning) for n in range(turns))
         note = f"The views are read in {turns} turns. Calibration, the checks and any report rest on the first."
         log.info("%s", note)
-        return first().noting(note), Spread(other_views=others, view_count=len(chosen))
+        return first().noting(note), Spread(other_views=others, all_views=geometry.binned(binning))
 
     def _grid(self, source: Source, box: Grid | None) -> Grid:
         return self.job.grid_for(source.geometry[source.chosen(self.views)], source.description.grid, box)

@@ -84,6 +84,7 @@ def run_job(
     stated = Problem(scan, wanted, settings)
     problem = (calibration := calibrated(stated, settings)).problem
     shared = SharedCalibration(stated, job.beam_hardening, settings, calibration) if spread.other_views else None
+    spread = replace(spread, all_views=calibration.axis(spread.all_views)) if spread.all_views else spread
     if box and (moved := box_after_calibration(box, scan.geometry, problem.scan)) != box:
         problem = Problem(problem.scan, job.grid_for(problem.scan.geometry, None, moved), settings)
     if job.beam_hardening is not None:
@@ -137,7 +138,7 @@ def _solve(
 ) -> tuple[Result, dict[str, Any]]:
     """The result, and what the record says of any slabs."""
     method, wanted, device, geometry = METHODS[job.name], problem.wanted, settings.device, problem.scan.geometry
-    views = spread.view_count or len(geometry)
+    views = len(spread.all_views or geometry)
     log.info("Reconstructing %d views by %s on the %s: %s.", views, job.name, device.type.upper(), wanted)
     check_placement(geometry, wanted)
     slabs = planned_slabs(
@@ -153,7 +154,9 @@ def _solve(
     of_slabs: dict[str, Any] = {}
     with torch.enable_grad():
         if slabs:
-            result, of_slabs = Slabbed(slabs, [lambda: problem, *others], method, settings, keep).made(wanted, spread)
+            result, of_slabs = Slabbed(
+                slabs, [lambda: problem, *others], method, settings, keep, spread.all_views
+            ).made(wanted, spread)
         elif isinstance(job.prior, GivenPrior):
             result = with_prior(job.prior.for_grid(wanted), method.run, problem, replace(settings, keep=keep))
         else:

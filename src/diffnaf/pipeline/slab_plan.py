@@ -31,13 +31,13 @@ class Spread:
     """What a job on files can spread its work over. The default is this process's memory alone.
 
     The volume may lie on disk beside the `output`, and so many `sharers` make it. `other_views` read further sets of
-    views, which make up the `view_count` with the scan's own.
+    views, which make up `all_views` with the scan's own.
     """
 
     output: Path | None = None
     sharers: int = 1
     other_views: Sequence[Callable[[], Scan]] = ()
-    view_count: int | None = None
+    all_views: Geometry | None = None
 
 
 def planned_slabs(job: Job, views: Geometry, wanted: Grid, working: Grid, room: float, spread: Spread) -> list[Slab]:
@@ -63,7 +63,9 @@ def turns_for(job: Job, views: Geometry, room: float) -> int:
     if METHODS[job.name].fits:
         return 1
     return int(
-        np.clip(_BYTES_PER_TURN_PIXEL * prod(views.shape) // room + 1, 1, len(views) // _FEWEST_VIEWS_IN_A_TURN or 1)
+        np.clip(
+            _BYTES_PER_TURN_PIXEL * prod(views.shape) // max(room, 1) + 1, 1, len(views) // _FEWEST_VIEWS_IN_A_TURN or 1
+        )
     )
 
 

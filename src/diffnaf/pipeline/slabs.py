@@ -12,11 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import rows_that_see
 from diffnaf.core.slabs import Slab, joined_slices
 from diffnaf.inverse.level import Level
-from diffnaf.inverse.problem import Problem
+from diffnaf.inverse.problem import Problem, Turn
 from diffnaf.inverse.surroundings import without_outside
 from diffnaf.inverse.tv_fit import TvFit
 from diffnaf.io.files import nearest_folder, writing
@@ -25,7 +26,7 @@ from diffnaf.methods.result import Result
 from diffnaf.pipeline.slab_plan import Spread, overview_grid
 from diffnaf.runtime.progress import Budget, prefixed, quiet
 from diffnaf.runtime.ranks import gathered, own_share, rank
-from diffnaf.runtime.settings import Keep, Settings, keep_nothing
+from diffnaf.runtime.settings import Keep, Settings
 
 log = logging.getLogger(__name__)
 
@@ -38,13 +39,14 @@ class ShareDone(Exception):  # noqa: N818
 
 @dataclass(frozen=True)
 class Slabbed:
-    """`problems` give sets of views that are each spread over the whole scan. Only FDK can take them in turns."""
+    """`problems` give the scan, or for FDK, every so many of `all_views` in turn."""
 
     slabs: Sequence[Slab]
     problems: Sequence[Callable[[], Problem]]
     method: Method
     settings: Settings
-    keep: Keep = keep_nothing
+    keep: Keep
+    all_views: Geometry | None
 
     def made(self, wanted: Grid, spread: Spread) -> tuple[Result, dict[str, Any]]:
         """The result, and what the record says of its slabs. Of several processes, only the first gets them."""
@@ -72,7 +74,7 @@ class Slabbed:
             kept_share=float(np.mean(share)) if share else None,
         )
         record = {"slabs": found, "tv_weight": float(np.median(weight)) if weight else None}
-        return result, record | ({"views_in_all": spread.view_count} if spread.view_count else {})
+        return result, record | ({"views_in_all": len(self.all_views)} if self.all_views else {})
 
     def _kept(self, number: int) -> Sequence[Tensor]:
         slab = self.slabs[number]
@@ -85,18 +87,19 @@ class Slabbed:
         slab, name = self.slabs[number], f"Slab {number + 1} of {len(self.slabs)}"
         log.info("%s.", name)
         settings = replace(self.settings, budget=Budget(), progress=prefixed(self.settings.progress, name))
-        total, views = np.zeros(_axis_first(slab.wanted, slab.axis), np.float32), 0
-        for read in self.problems:
+        total = np.zeros(_axis_first(slab.wanted, slab.axis), np.float32)
+        for turn in range(len(self.problems)):
             with quiet(), torch.enable_grad():
-                result = self.method.run(self._part(problem := read(), slab), settings)
-            total += slab.cropped(result.values.detach().mul_(len(problem.scan)).cpu().numpy())
-            views += len(problem.scan)
+                result = self.method.run(self._part(turn, slab), settings)
+            total += slab.cropped(result.values.detach().cpu().numpy())
         numbers = result.tv and result.tv.weight, result.kept_share, result.iterations, result.rounds
-        return [torch.from_numpy(total).div_(views), torch.from_numpy(np.array(numbers, float))]
+        return [torch.from_numpy(total), torch.from_numpy(np.array(numbers, float))]
 
-    def _part(self, problem: Problem, slab: Slab) -> Problem:
+    def _part(self, turn: int, slab: Slab) -> Problem:
+        problem = self.problems[turn]()
         if not self.method.fits:
-            return problem.part(slab.wanted)
+            numbers = np.arange(turn, len(self.all_views or ()), len(self.problems))
+            return problem.part(slab.wanted, turn=Turn(self.all_views, numbers) if self.all_views else None)
         whole, values = self._overview
         views = problem.fine.scan.with_rows(rows_that_see(problem.fine.scan.geometry, slab.working))
         views = without_outside(views, values, whole.grid, slab.working)

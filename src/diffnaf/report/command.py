@@ -17,6 +17,7 @@ from diffnaf.pipeline.job import Job
 
 # The arguments of a public call. Those of files, and of a series, have "scans" and "output"; a series has "series".
 Asked = Mapping[str, Any]
+Place = str | os.PathLike[str]
 
 _DEFAULTS = dict.fromkeys(["views", "values", "calibrate", "water", "difference", "report"]) | {
     option.name: option.default for option in fields(Job) if option.name not in ("checkpoints", "progress", "observer")
@@ -43,8 +44,15 @@ def command_for(asked: Asked) -> str:
     if grid := options.pop("grid", None):
         options.pop("size", None)
         options |= {"voxel": grid.voxel[0], "centre": grid.centre, "extent": grid.extent}
-    options = {"series": True} | options if asked.get("series") else options
-    return _in_a_shell("reconstruct", *map(_local, asked["scans"]), "-o", _local(asked["output"]), *_flags(options))
+    return command_line([*map(_local, asked["scans"])], _local(asked["output"]), bool(asked.get("series")), **options)
+
+
+def command_line(scans: Place | list[Place], output: Place, series: bool = False, **options: Any) -> str:
+    """The command that equals `reconstruct_files` or `reconstruct_series` with these options."""
+    places = map(os.fspath, scans if isinstance(scans, list) else [scans])
+    return _in_a_shell(
+        "reconstruct", *places, "-o", os.fspath(output), *_flags({"series": True} | options if series else options)
+    )
 
 
 def inspection_for(asked: Asked) -> str | None:

@@ -14,12 +14,15 @@ from diffnaf.runtime.settings import Settings
 log = logging.getLogger(__name__)
 
 _FAST_STEPS = 3
+_CHECKED = 1 / 2  # of the steps
+_MOST_GROWTH = 1.4  # of the change, in the steps that follow the check
 
 
 def diff_naf_plus(problem: Problem, settings: Settings) -> Result:
     """Begin without some of the views, see how much of that change they confirm, and go on with them all."""
     network, level = load_refiner(settings.weights, settings.device), problem.fine
-    fit = TvFit(level, settings)
+    # Even in a hurry the weight is searched for, since what the check does not keep is left to TV.
+    fit = TvFit(level, replace(settings, fast=False))
     if settings.rounds == 0 or not (level.unit and level.can_withhold()):
         log.info("Nothing is refined: this is the TV result.")
         return _unrefined(fit)
@@ -28,7 +31,7 @@ def diff_naf_plus(problem: Problem, settings: Settings) -> Result:
 
     data = softened(level)
     given = RefinerInput(data[level.kept], plain_trial, level.noise, fit.weight, level.unit)
-    trial = refine(network, given, settings, max(steps // 3, 1), f"Refining {WITHOUT_SOME_VIEWS}")
+    trial = refine(network, given, settings, max(round(_CHECKED * steps), 1), f"Refining {WITHOUT_SOME_VIEWS}")
     change = trial.estimate - plain_trial
     share = confirmed_share(
         level.data[level.withheld], plain_trial, change, level.scan.geometry, (level.whole or level).grid
@@ -36,11 +39,14 @@ def diff_naf_plus(problem: Problem, settings: Settings) -> Result:
     log.info("Withheld views confirm %.0f %% of the refiner's change to the TV result, and that is kept.", 100 * share)
     if not share:
         return _unrefined(fit)
-    checked = change.mul_(share).add_(plain_trial).mul_(level.unit)
-    refined = refine(
-        network, replace(given, data=data, start=plain), settings, max(steps - trial.steps, 1), after=trial
-    )
-    return Result(level.unit * plain.lerp(refined.volume, share), fit.iterations, steps, fit, share, lambda: checked)
+    confirmed, checked = float(change.norm()), change.mul_(share).add_(plain_trial).mul_(level.unit)
+    given, rest = replace(given, data=data, start=plain), max(steps - trial.steps, 1)
+    change = refine(network, given, settings, rest, after=trial).volume - plain
+    # A refiner that runs away may go on doing so unchecked.
+    share *= min(_MOST_GROWTH * confirmed / float(change.norm().clamp(min=1e-30)), 1)
+    if not share > 0:
+        return _unrefined(fit)
+    return Result(change.mul_(share).add_(plain).mul_(level.unit), fit.iterations, steps, fit, share, lambda: checked)
 
 
 def _unrefined(fit: TvFit) -> Result:

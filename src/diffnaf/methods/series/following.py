@@ -27,7 +27,9 @@ from diffnaf.runtime.settings import Settings
 _TRUSTED_SHARE = 0.5  # of the refiner's change, from which it does better than TV
 _SURPRISING = 1.5  # times the error on the key frame's withheld views
 _TV_ITERATIONS = range(30, 38)  # late ones, whose steps are short
-_STEPS_TAKEN = 2  # as the refiner is told: it then expects a volume that is nearly right
+_STEPS_TAKEN = 4  # as the refiner is told: it then expects a volume that is nearly right
+_CG_ITERATIONS = 4
+_FINE_ENOUGH = 40  # voxels across, for the motion
 _MOST_PATTERNS = 256
 
 
@@ -68,12 +70,12 @@ class Follower:
         if np.greater(problem.working_grid.shape, grid.shape).any():
             return None
         grids = pyramid(grid)
-        data, *coarse = (self._term(problem.fine.scan, each, pattern, key.level) for each in grids)
-        moved = _moved(last.estimate, grids, coarse or [data])
+        terms = [self._term(problem.fine.scan, each, pattern, key.level) for each in grids]
+        data, moved = terms[0], _moved(last.estimate, grids, terms[max(grid.shape) > _FINE_ENOUGH :])
         if not (error := _error_per_view(data, moved)) < _SURPRISING**2 * key.error:
             return None
         if self._network and (key.share or 0) > _TRUSTED_SHARE:
-            given = RefinerInput(data, moved, key.level.noise, key.weight)
+            given = RefinerInput(data, moved, key.level.noise, key.weight, consistency_iterations=_CG_ITERATIONS)
             last = refine(self._network, given, self._settings, 1, after=last._replace(estimate=moved))
             result = Result(key.level.unit * last.estimate, rounds=1, kept_share=1.0)
         else:
