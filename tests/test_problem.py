@@ -69,7 +69,7 @@ def test_the_record_tells_what_was_found_and_taken(write_folder, tmp_path):
         ("fdk", {}, ["FDK"]),
         ("sart", {"iterations": 2}, ["SART, sweep 1", "SART, sweep 2"]),
         ("tv", {}, ["Trying TV weight 1", "Trying TV weight 2", "TV"]),
-        (None, {"rounds": 3}, ["TV", "Refining without some views, step 2", "Refining, step 1"]),
+        (None, {"rounds": 2}, ["TV", "Refining without some views, step 1", "Refining, step 1", "Refining, step 2"]),
         ("diff-naf", {"rounds": 1}, ["Fitting the field coarsely", "Round 1 of 1: fitting"]),
         ("neat", {"iterations": 100}, ["Fitting the field"]),
     ],

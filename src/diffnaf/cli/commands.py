@@ -74,7 +74,7 @@ def reconstruct(
     iterations: Annotated[int | None, Option(help="Sweeps of sart, or steps of tv or of a field's fit.")] = None,
     seconds: Annotated[float | None, Option(help="Fit a field for this long, not for a number of steps.")] = None,
     published: Annotated[bool, Option("--published", help="Give a field its authors' budget. Use a GPU.")] = False,
-    rounds: Annotated[int | None, Option(help="Rounds of refinement. Default: 6, or 3 in diff-naf.")] = None,
+    rounds: Annotated[int | None, Option(help="Rounds of refinement. Default: 5, or 3 in diff-naf.")] = None,
     weights: Annotated[Path | None, Option(help="A refiner from diffnaf train, in place of the shipped one.")] = None,
     prior: Annotated[
         Path | None, Option(help="A volume of a good part or of an earlier scan, or an STL model in mm. Any pose.")

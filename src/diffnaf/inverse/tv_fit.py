@@ -17,10 +17,10 @@ log = logging.getLogger(__name__)
 
 WEIGHT_TRIAL, WITHOUT_SOME_VIEWS = "Trying TV weight", "without some views"  # in the names of stages
 # The coarse fit goes on in rounds until it changes by less than this share. Most scans settle in the usual number.
-_ROUND, _USUAL_ROUNDS, _MOST_ROUNDS, _SETTLED = 6, 5, 9, 0.015
+_ROUND, _USUAL_ROUNDS, _MOST_ROUNDS, _SETTLED = 6, 6, 10, 0.015
 _WARM = 18  # the number from which `descend` counts on after that
-_ITERATIONS, _FAST_ITERATIONS, _TRIAL_ITERATIONS = 16, 9, 7
-_SETTLING_ITERATIONS, _LAST_ITERATIONS = 5, 8  # at the chosen weight, and then with the withheld views too
+_ITERATIONS, _FAST_ITERATIONS, _TRIAL_ITERATIONS = 20, 12, 7
+_SETTLING_ITERATIONS, _LAST_ITERATIONS = 5, 14  # at the chosen weight, and then with the withheld views too
 _FIRST_GUESS = 0.7  # of the weight for the noise
 _TRIAL_RATIO = 2.5
 _MOST_TRIALS_EACH_WAY = 5

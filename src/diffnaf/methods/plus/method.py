@@ -13,13 +13,13 @@ from diffnaf.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_FAST_STEPS = 3
-_CHECKED = 1 / 2  # of the steps
-_MOST_GROWTH = 1.4  # of the change, in the steps that follow the check
+_FAST_STEPS = 2
+_CHECKED = 0.4  # of the steps; the first ones make most of the change
+_MOST_GROWTH = 1.4  # of the change, over that which was checked
 
 
 def diff_naf_plus(problem: Problem, settings: Settings) -> Result:
-    """Begin without some of the views, see how much of that change they confirm, and go on with them all."""
+    """Refine without some of the views, see how much of that change they confirm, and do the same with them all."""
     network, level = load_refiner(settings.weights, settings.device), problem.fine
     # Even in a hurry the weight is searched for, since what the check does not keep is left to TV.
     fit = TvFit(level, replace(settings, fast=False))
@@ -31,8 +31,8 @@ def diff_naf_plus(problem: Problem, settings: Settings) -> Result:
 
     data = softened(level)
     given = RefinerInput(data[level.kept], plain_trial, level.noise, fit.weight, level.unit)
-    trial = refine(network, given, settings, max(round(_CHECKED * steps), 1), f"Refining {WITHOUT_SOME_VIEWS}")
-    change = trial.estimate - plain_trial
+    stage = f"Refining {WITHOUT_SOME_VIEWS}"
+    change = refine(network, given, settings, max(round(_CHECKED * steps), 1), stage).volume - plain_trial
     share = confirmed_share(
         level.data[level.withheld], plain_trial, change, level.scan.geometry, (level.whole or level).grid
     )
@@ -40,8 +40,7 @@ def diff_naf_plus(problem: Problem, settings: Settings) -> Result:
     if not share:
         return _unrefined(fit)
     confirmed, checked = float(change.norm()), change.mul_(share).add_(plain_trial).mul_(level.unit)
-    given, rest = replace(given, data=data, start=plain), max(steps - trial.steps, 1)
-    change = refine(network, given, settings, rest, after=trial).volume - plain
+    change = refine(network, replace(given, data=data, start=plain), settings, steps).volume - plain
     # A refiner that runs away may go on doing so unchecked.
     share *= min(_MOST_GROWTH * confirmed / float(change.norm().clamp(min=1e-30)), 1)
     if not share > 0:

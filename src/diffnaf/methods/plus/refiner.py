@@ -27,7 +27,8 @@ from diffnaf.runtime.progress import steps as counted
 from diffnaf.runtime.settings import Settings
 
 SHIPPED_WEIGHTS = Path(__file__).with_name("volume.safetensors")
-STEPS = 6
+STEPS = 5
+_EARLY = 0.55  # of the steps, whose estimates are left out of the mean
 _USUAL_STD = 0.03
 _STD_RANGE = (0.002, 0.12)
 # In squared voxels. Training scans come from voxels, and are softer than a sharp scanner's view of a sharp object.
@@ -116,7 +117,7 @@ def refine(
     for step in counted(settings.progress, stage, steps):
         estimate = estimate.addcmul(std, next(noises)) if noise_scale else estimate
         estimate, std = settings.keep(f"{stage}, step {step + 1}", partial(advance, done + step, estimate, std))
-        mean = mean.lerp(estimate, 1 / max(step - steps // 3 + 1, 1))
+        mean = mean.lerp(estimate, 1 / max(step - round(_EARLY * steps) + 1, 1))
         settings.budget.show_volume(f"{stage}, step {step + 1}", partial(mean.mul, given.unit), finished=True)
     return Refined(mean, estimate, std, done + steps)
 
