@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 
 WEIGHT_TRIAL, WITHOUT_SOME_VIEWS = "Trying TV weight", "without some views"  # in the names of stages
 # The coarse fit goes on in rounds until it changes by less than this share. Most scans settle in the usual number.
-_ROUND, _USUAL_ROUNDS, _MOST_ROUNDS, _SETTLED = 6, 6, 10, 0.015
+_ROUND, _USUAL_ROUNDS, _MOST_ROUNDS, _SETTLED = 6, 6, 9, 0.015
+_PER_ROUND = 1.25  # each further round lengthens all later fits by this share
 _WARM = 18  # the number from which `descend` counts on after that
 _ITERATIONS, _FAST_ITERATIONS, _TRIAL_ITERATIONS = 20, 12, 7
 _SETTLING_ITERATIONS, _LAST_ITERATIONS = 5, 14  # at the chosen weight, and then with the withheld views too
@@ -116,7 +117,7 @@ class TvFit:
             before, state = state.volume, descend(data, weight, (np.arange(-_ROUND, 0) + rounds * _ROUND) / 2, state)
             if (state.volume - before).norm() <= _SETTLED * state.volume.norm():
                 break
-        self._slowness = max(rounds / _USUAL_ROUNDS, 1) ** 3
+        self._slowness = 1 + _PER_ROUND * max(rounds - _USUAL_ROUNDS, 0)
         return state.volume
 
     def _search(self) -> list[Tensor]:

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 _FAST_STEPS = 2
 _CHECKED = 0.4  # of the steps; the first ones make most of the change
-_MOST_GROWTH = 1.4  # of the change, over that which was checked
+_MOST_GROWTH = 1.2  # of the change, over that which was checked
 
 
 def diff_naf_plus(problem: Problem, settings: Settings) -> Result:
