@@ -8,6 +8,7 @@ from torch.nn.functional import conv3d
 
 from diffnaf import Geometry, Grid, InputError, Projector, Scan, evaluate, phantom, reconstruct, simulate
 from diffnaf.core.arrays import volume_means
+from diffnaf.core.field_of_view import worst_tilt
 from diffnaf.diffusion import winograd
 from diffnaf.diffusion.volume_network import VolumeArchitecture, VolumeNetwork
 from diffnaf.diffusion.weights import load_weights, save_weights
@@ -18,7 +19,7 @@ from diffnaf.methods.plus import prediction
 from diffnaf.methods.plus.channels import InputChannels
 from diffnaf.methods.plus.confirmation import best_multiple
 from diffnaf.methods.plus.refiner import SHIPPED_WEIGHTS, correction
-from diffnaf.methods.plus.visibility import unseen_edges, worst_tilt
+from diffnaf.methods.plus.visibility import unseen_edges
 from diffnaf.runtime.settings import CPU
 from diffnaf.simulation.scanning import add_noise
 

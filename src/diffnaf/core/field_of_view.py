@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.ndimage import uniform_filter
+from scipy.spatial.distance import cdist
 
 from diffnaf.core.arrays import every_nth, in_shadow
 from diffnaf.core.errors import InputError
@@ -18,6 +19,7 @@ _VOXELS_PER_VIEW = 8
 _MOST_VIEWS_SAMPLED = 48
 _SAMPLES_ACROSS = 33
 _PAIRS_PER_BATCH = 2**15  # of a view and a point, to stay in the cache
+_NORMALS_TRIED = 10_000
 _SEEN_BY = 0.9  # of the views that see the best seen point
 _QUARTER_TURN, HALF_TURN = 0.18, 0.47  # the spreads of their directions, or a little less
 _BEYOND_THE_EDGE = 1.2
@@ -129,6 +131,13 @@ def view_shares(geometry: Geometry, grid: Grid) -> np.ndarray:
     )
     counts = np.stack([_sees(geometry, layer, np.array(grid.centre)).sum(0) for layer in points])
     return counts.reshape(grid.shape) / len(geometry)
+
+
+def worst_tilt(geometry: Geometry, grid: Grid) -> float:
+    """The most degrees by which a surface at the grid's centre can be tilted from every ray."""
+    rays, normals = geometry.source - grid.centre, np.random.default_rng(0).normal(size=(_NORMALS_TRIED, 3))
+    sines = 1 - cdist(normals, rays, "cosine")
+    return float(np.degrees(np.arcsin(np.abs(sines).min(1).max())))
 
 
 def check_placement(geometry: Geometry, grid: Grid) -> None:

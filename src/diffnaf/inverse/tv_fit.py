@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from diffnaf.core.field_of_view import worst_tilt
 from diffnaf.core.geometry import Views
 from diffnaf.inverse.level import Level
 from diffnaf.inverse.variation import Iterate, descend, total_variation
@@ -19,6 +20,7 @@ WEIGHT_TRIAL, WITHOUT_SOME_VIEWS = "Trying TV weight", "without some views"  # i
 # The coarse fit goes on in rounds until it changes by less than this share. Most scans settle in the usual number.
 _ROUND, _USUAL_ROUNDS, _MOST_ROUNDS, _SETTLED = 6, 6, 9, 0.015
 _PER_ROUND = 1.25  # each further round lengthens all later fits by this share
+_USUAL_TILT, _PER_DEGREE = 10, 0.05  # and so does a gap in the arc, which only the penalty fills
 _WARM = 18  # the number from which `descend` counts on after that
 _ITERATIONS, _FAST_ITERATIONS, _TRIAL_ITERATIONS = 20, 12, 7
 _SETTLING_ITERATIONS, _LAST_ITERATIONS = 5, 14  # at the chosen weight, and then with the withheld views too
@@ -117,7 +119,8 @@ class TvFit:
             before, state = state.volume, descend(data, weight, (np.arange(-_ROUND, 0) + rounds * _ROUND) / 2, state)
             if (state.volume - before).norm() <= _SETTLED * state.volume.norm():
                 break
-        self._slowness = 1 + _PER_ROUND * max(rounds - _USUAL_ROUNDS, 0)
+        tilt = worst_tilt(self.level.scan.geometry, (self.level.whole or self.level).grid)
+        self._slowness = 1 + max(_PER_ROUND * (rounds - _USUAL_ROUNDS), _PER_DEGREE * (tilt - _USUAL_TILT), 0)
         return state.volume
 
     def _search(self) -> list[Tensor]:

@@ -7,11 +7,11 @@ from enum import IntEnum
 import numpy as np
 
 from diffnaf.calibration.mismatch import SUSPECT
+from diffnaf.core.field_of_view import worst_tilt
 from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import upright
 from diffnaf.core.scan import Scan
 from diffnaf.inverse.truncation import is_truncated
-from diffnaf.methods.plus.visibility import worst_tilt
 from diffnaf.methods.result import PlacedPrior
 from diffnaf.pipeline.reconstruction import Reconstruction
 from diffnaf.report.evidence import Evidence

@@ -5,11 +5,11 @@ from scipy.optimize import lsq_linear
 from torch import Tensor
 from torch.nn.functional import pad
 
+from diffnaf.core.field_of_view import worst_tilt
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.core.resolution import pixels_per_voxel
 from diffnaf.inverse.data_term import DataTerm
-from diffnaf.methods.plus.visibility import worst_tilt
 
 _BLUR_RANGE = (-0.08, 0.04)  # the variance of the views' blur less the projector's, in squared voxels
 

@@ -2,15 +2,12 @@
 
 import numpy as np
 import torch
-from scipy.spatial.distance import cdist
 from torch import Tensor
 from torch.nn.functional import avg_pool3d, pad
 
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
 from diffnaf.diffusion.unet import padded_to
-
-_NORMALS_TRIED = 10_000
 
 
 def unseen_edges(volume: Tensor, geometry: Geometry, grid: Grid) -> Tensor:
@@ -28,10 +25,3 @@ def unseen_edges(volume: Tensor, geometry: Geometry, grid: Grid) -> Tensor:
     # With rays as long as they are at the centre, this is one matrix product.
     rays = pad(-sources, (0, 1), value=1) / sources.norm(dim=1, keepdim=True)
     return torch.stack([(layer @ rays.T).abs_().amin(-1) for layer in torch.cat([slopes, outward], -1)])
-
-
-def worst_tilt(geometry: Geometry, grid: Grid) -> float:
-    """The most degrees by which a surface at the grid's centre can be tilted from every ray."""
-    rays, normals = geometry.source - grid.centre, np.random.default_rng(0).normal(size=(_NORMALS_TRIED, 3))
-    sines = 1 - cdist(normals, rays, "cosine")
-    return float(np.degrees(np.arcsin(np.abs(sines).min(1).max())))
