@@ -208,6 +208,11 @@ def test_a_blurred_projector_has_its_adjoint_and_keeps_the_sum(rows, columns):
     assert float(model[1:](volume).sum() / plain(volume)[1:].sum()) == pytest.approx(1, abs=1e-4)
 
 
+def test_a_focal_spot_in_the_wrong_unit_is_refused(sparse_scan):
+    with pytest.raises(InputError, match="focal_spot of 300 mm"):
+        reconstruct(sparse_scan.knowing(Known(focal_spot=300)), "tv", size=16)
+
+
 def test_a_stated_focal_spot_is_undone():
     geometry, spot = exact.turntable(np.arange(20) * 18, (42, 54), 1.9), 7.0
     on_the_detector = spot / 2.355 * (200 - 120) / 120
