@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 WEIGHT_TRIAL, WITHOUT_SOME_VIEWS = "Trying TV weight", "without some views"  # in the names of stages
 # The coarse fit goes on in rounds until it changes by less than this share. Most scans settle in the usual number.
 _ROUND, _USUAL_ROUNDS, _MOST_ROUNDS, _SETTLED = 6, 6, 9, 0.015
-_PER_ROUND = 1.25  # each further round lengthens all later fits by this share
+_PER_ROUND = 0.5  # each further round lengthens all later fits by this share
 _USUAL_TILT, _PER_DEGREE = 10, 0.05  # and so does a gap in the arc, which only the penalty fills
 _WARM = 18  # the number from which `descend` counts on after that
 _ITERATIONS, _FAST_ITERATIONS, _TRIAL_ITERATIONS = 20, 12, 7
