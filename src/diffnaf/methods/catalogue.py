@@ -73,13 +73,13 @@ class Method:
 METHODS = {
     "diff-naf-plus": Method(
         diff_naf_plus,
-        60,
+        84,
         _OF_TV | {"rounds", "weights"},
-        bytes_per_tile_voxel=130,
+        bytes_per_tile_voxel=80,
         shipped_weights=volume_refiner.SHIPPED_WEIGHTS,
     ),
-    "tv": Method(tv, 100, _OF_TV),
-    "sart": Method(sart, 32, frozenset({"iterations"})),
+    "tv": Method(tv, 80, _OF_TV),
+    "sart": Method(sart, 24, frozenset({"iterations"})),
     "fdk": Method(fdk, 20, frozenset(), fits=False),
 }
 DEFAULT_METHOD = "diff-naf-plus"
