@@ -49,7 +49,7 @@ def command_for(asked: Asked) -> str:
 
 def command_line(scans: Place | list[Place], output: Place, series: bool = False, **options: Any) -> str:
     """The command that equals `reconstruct_files` or `reconstruct_series` with these options."""
-    places = map(os.fspath, scans if isinstance(scans, list) else [scans])
+    places = [os.fspath(scan) for scan in (scans if isinstance(scans, list) else [scans])]
     return _in_a_shell(
         "reconstruct", *places, "-o", os.fspath(output), *_flags({"series": True} | options if series else options)
     )
