@@ -24,6 +24,10 @@ def upright(scan: Scan) -> Scan:
     return scan.transposed() if lies_on_its_side(scan.geometry) else scan
 
 
+def upright_geometry(geometry: Geometry) -> Geometry:
+    return geometry.transposed() if lies_on_its_side(geometry) else geometry
+
+
 def lies_on_its_side(geometry: Geometry) -> bool:
     travel = np.diff(geometry.source, axis=0, append=geometry.source[:1])
     across_rows, along_rows = (np.abs(geometry.unit_steps @ travel[..., None])).sum((0, 2))

@@ -34,6 +34,7 @@ from diffnaf.methods.tv import tv
 from diffnaf.runtime.memory import require_memory
 from diffnaf.runtime.settings import Settings
 
+_BYTES_PER_PIXEL = 36
 _BYTES_PER_CELL = 16  # a view's intermediate image has about four for each voxel of a slice
 _OF_TV = frozenset({"iterations", "prior", "tv_weight", "start"})
 _OF_FIELDS = frozenset({"iterations", "seconds", "published"})
@@ -53,7 +54,6 @@ class Method:
     fits: bool = True
     bytes_per_tile_voxel: int = 0
     shipped_weights: Path | None = None
-    bytes_per_pixel: int = 36
 
     def require_room(self, views: Geometry, grid: Grid, working: Grid, room: float) -> None:
         """For the whole volume at once, in so many bytes."""
@@ -66,7 +66,7 @@ class Method:
         """With this share of the voxels along each side. That may bin the views further, which is not counted on."""
         voxels, sides = grid.count * share**3, np.sort(grid.shape) * share
         pixels = prod(np.floor_divide(views.detector_shape, binning_for(views, grid)).tolist())
-        for_views = len(views) * (self.bytes_per_pixel * pixels + _BYTES_PER_CELL * sides[0] * sides[2])
+        for_views = len(views) * (_BYTES_PER_PIXEL * pixels + _BYTES_PER_CELL * sides[0] * sides[2])
         return self.bytes_per_voxel * voxels + self.bytes_per_tile_voxel * min(voxels, LARGEST_TILE) + for_views
 
 

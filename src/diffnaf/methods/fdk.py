@@ -7,7 +7,7 @@ from torch import Tensor
 from diffnaf.core.circular_scans import FURTHEST_AXIS_ON_AN_ARC, Arc, half_fan_overlap, require_centred, require_circle
 from diffnaf.core.geometry import Floats, Geometry, Orbit, Views, fit_orbit
 from diffnaf.core.grid import Grid
-from diffnaf.core.resolution import lies_on_its_side, overhang, rows_that_see
+from diffnaf.core.resolution import overhang, rows_that_see, upright_geometry
 from diffnaf.core.scan import Images
 from diffnaf.inverse.data_term import filter_rows, padded_length
 from diffnaf.inverse.problem import Problem
@@ -54,7 +54,7 @@ def fdk(problem: Problem, settings: Settings) -> Result:
 
 def _in_measured_slab(geometry: Geometry, orbit: Orbit, grid: Grid) -> np.ndarray:
     """[x, y, z]: whether a voxel reaches between the heights at which the detector's edges pass the axis."""
-    geometry = geometry.transposed() if lies_on_its_side(geometry) else geometry
+    geometry = upright_geometry(geometry)
     height, width = geometry.detector_shape
     depth = geometry.locate([orbit.centre])[2]
     edges = depth * (geometry.rays([-0.5, height - 0.5], (width - 1) / 2) @ orbit.axis)

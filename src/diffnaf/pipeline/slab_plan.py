@@ -11,7 +11,7 @@ import numpy as np
 from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Geometry
 from diffnaf.core.grid import Grid
-from diffnaf.core.resolution import lies_on_its_side, rows_that_see
+from diffnaf.core.resolution import rows_that_see, upright_geometry
 from diffnaf.core.scan import Scan
 from diffnaf.core.slabs import THINNEST, Slab, cut_into
 from diffnaf.io.files import nearest_folder
@@ -70,7 +70,7 @@ def turns_for(job: Job, views: Geometry, room: float) -> int:
 
 
 def slab_bytes(method: Method, views: Geometry, slab: Slab) -> float:
-    views = views.transposed() if lies_on_its_side(views) else views
+    views = upright_geometry(views)
     seen = views.with_rows(rows_that_see(views, slab.working))
     return method.bytes_needed(seen, slab.working) + _BYTES_PER_HELD_PIXEL * prod(views.shape)
 

@@ -9,7 +9,7 @@ import numpy as np
 from diffnaf.core.errors import InputError
 from diffnaf.core.geometry import Floats, Geometry, Orbit
 from diffnaf.core.grid import Grid
-from diffnaf.core.resolution import lies_on_its_side
+from diffnaf.core.resolution import upright_geometry
 from diffnaf.core.scan import Scan
 from diffnaf.core.volume import Volume
 from diffnaf.io.scans import Source
@@ -64,7 +64,7 @@ def swept(
             "Only a turntable's circular scan has a centre of rotation to `sweep`. Leave that out: a stationary "
             "scanner's sources, and a helix's axis, are calibrated as it is reconstructed."
         )
-    stated = stated.transposed() if lies_on_its_side(stated) else stated
+    stated = upright_geometry(stated)
     now, width = _axis_offset(stated, orbit), stated.detector_shape[1] * float(np.median(stated.pitch[:, 1]))
     offsets = _offsets(now, width, between)
     with quiet():

@@ -17,7 +17,7 @@ from diffnaf.core.field_of_view import check_placement, choose_grid
 from diffnaf.core.figures import as_png, slices_picture, stacked, tiles_picture
 from diffnaf.core.geometry import Geometry, Orbit
 from diffnaf.core.grid import Grid
-from diffnaf.core.resolution import bin_to_grid, binning_for, lies_on_its_side, upright
+from diffnaf.core.resolution import bin_to_grid, binning_for, upright, upright_geometry
 from diffnaf.core.scan import Scan, evenly_spread
 from diffnaf.core.volume import Volume
 from diffnaf.io.files import guarding_inputs
@@ -102,7 +102,7 @@ def preview(
 
 def _orbit(geometry: Geometry) -> Orbit | None:
     with suppress(InputError):
-        return require_circle(geometry.transposed() if lies_on_its_side(geometry) else geometry)
+        return require_circle(upright_geometry(geometry))
     return None
 
 
