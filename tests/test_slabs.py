@@ -1,6 +1,7 @@
 """Volumes that do not fit into memory."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import exact
@@ -94,6 +95,18 @@ def test_fdk_takes_many_views_in_turns(tmp_path):
     whole = reconstruct(load_scan(tmp_path / "scan"), "fdk", corrections=()).values
     assert decibels_below((values / 1000 + 1) * 0.02, whole) < 0.1
     assert "is too large" in (tmp_path / "v.html").read_text("utf-8")
+
+
+def test_a_batch_sees_a_change_in_any_turns_views(tmp_path):
+    scan, volumes = tall_scan(24), []
+    for gain in 1, 1.2:
+        gains = np.where(np.arange(24) == 1, gain, 1)[:, None, None]
+        shutil.rmtree(tmp_path / "scan", ignore_errors=True)
+        save_scan(replace(scan, line_integrals=gains * scan.line_integrals), tmp_path / "scan")
+        reconstruct_files(tmp_path / "scan", tmp_path / "{name}.npy", method="fdk", corrections=(), memory=0.014)
+        volumes.append(read(tmp_path / "scan.npy"))
+    assert volumes[0][1]["views"] < volumes[0][1]["views_in_all"]
+    assert volumes[1][0].sum() > volumes[0][0].sum()
 
 
 def test_finished_slabs_are_not_made_again(scan, tmp_path, monkeypatch):

@@ -139,7 +139,8 @@ class Batch:
         (scan, spread), work = self._first_views(source, box, sharers), output.with_name(output.name + WORK_SUFFIX)
         placed = self.job.on(self._grid(source, box))
         receipt = Receipt(source.description.path, scan, placed, self.water, outputs) if _NAME in self.output else None
-        if receipt and receipt.is_finished():
+        # A receipt knows only the first turn's views, and the others may have changed.
+        if receipt and receipt.is_finished() and not spread.other_views:
             log.info("Skipped: %s is finished.", output)
             return
         own = {"scans": [place], "output": output, "difference": difference, "grid": placed.grid if shared else None}
